@@ -1,0 +1,60 @@
+package v1beta1
+
+// PullPolicy says when an image is pulled.
+type PullPolicy string
+
+// The pull policies.
+const (
+	PullIfNotPresent PullPolicy = "IfNotPresent"
+	PullAlways       PullPolicy = "Always"
+	PullNever        PullPolicy = "Never"
+)
+
+// Images names the system images of k0s. It has no effect, because those
+// components run from the atoll executable.
+type Images struct {
+	DefaultPullPolicy PullPolicy       `json:"default_pull_policy,omitempty"`
+	Repository        string           `json:"repository,omitempty"`
+	Konnectivity      Image            `json:"konnectivity,omitzero"`
+	PushGateway       Image            `json:"pushgateway,omitzero"`
+	MetricsServer     Image            `json:"metricsserver,omitzero"`
+	KubeProxy         Image            `json:"kubeproxy,omitzero"`
+	CoreDNS           Image            `json:"coredns,omitzero"`
+	Pause             Image            `json:"pause,omitzero"`
+	Calico            CalicoImages     `json:"calico,omitzero"`
+	KubeRouter        KubeRouterImages `json:"kuberouter,omitzero"`
+	Windows           WindowsImages    `json:"windows,omitzero"`
+}
+
+// Image is a container image.
+type Image struct {
+	Image string `json:"image,omitempty"`
+	// Version is a tag with an optional "@sha256:..." digest.
+	Version string `json:"version,omitempty"`
+}
+
+// CalicoImages are the images of Calico.
+type CalicoImages struct {
+	CNI             Image               `json:"cni,omitzero"`
+	Node            Image               `json:"node,omitzero"`
+	KubeControllers Image               `json:"kubecontrollers,omitzero"`
+	Windows         CalicoWindowsImages `json:"windows,omitzero"`
+}
+
+// CalicoWindowsImages are the images of Calico on Windows hosts.
+type CalicoWindowsImages struct {
+	CNI  Image `json:"cni,omitzero"`
+	Node Image `json:"node,omitzero"`
+}
+
+// KubeRouterImages are the images of kube-router.
+type KubeRouterImages struct {
+	CNI          Image `json:"cni,omitzero"`
+	CNIInstaller Image `json:"cniInstaller,omitzero"`
+}
+
+// WindowsImages are the system images of Windows hosts.
+type WindowsImages struct {
+	Pause     Image `json:"pause,omitzero"`
+	KubeProxy Image `json:"kubeproxy,omitzero"`
+}
