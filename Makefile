@@ -1,0 +1,147 @@
+# The targets are described in docs/building.md.
+
+# The only place for Go's flags. They are part of the build cache's key: build, test, vet
+# and lint share one compilation of Kubernetes only while they agree, and a change costs a cold build.
+export CGO_ENABLED := 0
+export GOFLAGS := -trimpath -buildvcs=false -gcflags=all=-dwarf=false -tags=no_btrfs,no_devmapper,no_zfs,selinux,notest,grpcnotrace
+
+GOLANGCI_LINT_VERSION := v2.15.0
+
+LAB := atoll
+PORT := 8080
+PKG := ./...
+RUN :=
+E2E_TIMEOUT := 40m
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DELETE_ON_ERROR:
+# Go uses every core already, and two apt-gets would fight over one lock.
+.NOTPARALLEL:
+MAKEFLAGS += --no-builtin-rules
+
+PAYLOAD := internal/payload/assets/programs
+LICENSES := internal/payload/assets/licenses.zst
+PROGRAMS := .build/programs
+IMAGES := .build/images
+
+# sources lists the files in some directories, tests excepted.
+sources = $(filter-out %_test.go,$(shell find $(1) -type f))
+
+.PHONY: build up down test lint vet unit e2e images clean FORCE
+
+build: bin/atoll
+
+# Go knows best what is stale, and does not link when nothing is.
+bin/atoll: $(PAYLOAD) $(LICENSES) .build/ldflags FORCE
+	go build -ldflags "$$(<.build/ldflags)" -o $@ ./cmd/atoll
+
+clean:
+	rm -rf bin .build $(PAYLOAD) $(LICENSES)
+
+## The toolchain
+
+# Checked on every run, but rewritten only when Go or its flags change.
+.build/toolchain: FORCE
+	@hack/check-go.sh
+	@mkdir -p $(@D)
+	@now=$$(go env GOVERSION GOARCH GOFLAGS); [[ -f $@ && $$now == "$$(<$@)" ]] || echo "$$now" >$@
+
+.build/ldflags: go.mod hack/ldflags.sh .build/toolchain
+	hack/ldflags.sh >$@
+
+.PHONY: c-toolchain
+c-toolchain:
+	@hack/install-packages.sh gcc libc6-dev libseccomp-dev pkg-config
+
+## The payload
+
+GO_PROGRAMS := github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2 \
+	$(addprefix github.com/containernetworking/plugins/plugins/,main/bridge main/loopback ipam/host-local meta/portmap meta/bandwidth)
+GO_PROGRAM_FILES := $(addprefix $(PROGRAMS)/,$(notdir $(GO_PROGRAMS)))
+RUNC := github.com/opencontainers/runc
+RUNC_TAGS := seccomp,netgo,osusergo,urfave_cli_no_docs
+GO_INPUTS := go.mod go.sum Makefile .build/toolchain
+C_FLAGS := -Os -Wall -s
+
+$(GO_PROGRAM_FILES) &: $(GO_INPUTS) .build/ldflags
+	go build -ldflags "$$(<.build/ldflags)" -o $(PROGRAMS)/ $(GO_PROGRAMS)
+
+# runc enters namespaces from C. It takes its version from a file in its module.
+$(PROGRAMS)/runc: $(GO_INPUTS) | c-toolchain
+	CGO_ENABLED=1 go build -tags $(RUNC_TAGS) -ldflags '-s -w -linkmode external -extldflags -static' -o $@ $(RUNC)
+
+$(PROGRAMS)/pause: $(GO_INPUTS) | c-toolchain
+	@mkdir -p $(@D)
+	go mod download k8s.io/kubernetes
+	dir=$$(go list -m -f '{{.Dir}}' k8s.io/kubernetes)/build/pause; \
+	gcc $(C_FLAGS) -static -DVERSION="v$$(sed -n 's/^TAG ?= //p' "$$dir/Makefile")" -o $@ "$$dir/linux/pause.c"
+
+$(PROGRAMS)/launcher: hack/fallback/launcher.c Makefile | c-toolchain
+	@mkdir -p $(@D)
+	gcc $(C_FLAGS) -static -o $@ $<
+
+$(PROGRAMS)/protocols.so: hack/fallback/protocols.c Makefile | c-toolchain
+	@mkdir -p $(@D)
+	gcc $(C_FLAGS) -shared -fPIC -nostdlib -o $@ $<
+
+.build/debs/fallback/complete: hack/fetch-packages.sh
+	hack/fetch-packages.sh $(@D) nftables mount
+
+$(PAYLOAD): $(GO_PROGRAM_FILES) $(addprefix $(PROGRAMS)/,runc pause launcher protocols.so) \
+		.build/debs/fallback/complete $(call sources,hack/payload hack/debian internal/payload/archive)
+	go run ./hack/payload -programs $(PROGRAMS) -debs .build/debs/fallback -o $@
+
+$(LICENSES): $(GO_INPUTS) .build/debs/fallback/complete $(call sources,hack/licenses hack/debian) | c-toolchain
+	go list -deps -json=Dir,Module ./cmd/atoll $(GO_PROGRAMS) >.build/linked.json
+	CGO_ENABLED=1 go list -deps -json=Dir,Module -tags $(RUNC_TAGS) $(RUNC) >>.build/linked.json
+	go run ./hack/licenses -packages .build/linked.json -debs .build/debs/fallback -o $@
+
+## Images for the sample and the tests
+
+IMAGE_INPUTS := $(GO_INPUTS) $(call sources,hack/image hack/debian test/images)
+
+images: $(IMAGES)/nginx.tar $(IMAGES)/probe.tar
+
+.build/debs/nginx/complete: hack/fetch-packages.sh
+	hack/fetch-packages.sh $(@D) nginx busybox-static
+
+$(IMAGES)/nginx.tar: .build/debs/nginx/complete $(IMAGE_INPUTS)
+	go run ./hack/image -nginx $(<D) -o $@
+
+$(IMAGES)/probe: .build/toolchain FORCE
+	go build -ldflags '-s -w' -o $@ ./test/probe
+
+$(IMAGES)/probe.tar: $(IMAGES)/probe $(IMAGE_INPUTS)
+	go run ./hack/image -program $< -name atoll.test/probe:1 -o $@
+
+## A local cluster
+
+up: bin/atoll $(IMAGES)/nginx.tar
+	@hack/up.sh '$(LAB)' '$(PORT)'
+
+# Removing a lab should not wait for a build, or fail with one.
+down:
+	@[[ -x bin/atoll ]] || $(MAKE) bin/atoll
+	hack/as-root.sh bin/atoll lab down --name '$(LAB)'
+	rm -f '.build/$(LAB).kubeconfig'
+
+## Checks
+
+test: lint vet unit e2e
+
+lint: .build/toolchain
+	hack/golangci-lint.sh $(GOLANGCI_LINT_VERSION) run $(PKG)
+
+vet: .build/toolchain
+	go vet $(PKG)
+
+# With -vet=off, because go test's own vet would analyse all of Kubernetes a second time.
+unit: $(PAYLOAD) $(LICENSES) $(IMAGES)/nginx.tar
+	@hack/as-root.sh true
+	packages=$$(go list $(PKG) | grep -v '/test/e2e$$'); \
+	ATOLL_IMAGES='$(abspath $(IMAGES))' go test -vet=off -exec "'$(CURDIR)/hack/as-root.sh'" $$packages
+
+e2e: export E2E_RUN := $(value RUN)
+e2e: bin/atoll images
+	ATOLL_BINARY='$(abspath bin/atoll)' ATOLL_IMAGES='$(abspath $(IMAGES))' hack/e2e.sh $(E2E_TIMEOUT) "$$E2E_RUN"

@@ -1,0 +1,46 @@
+// Command image writes an image archive, of nginx or of a static program, without a registry.
+package main
+
+import (
+	"errors"
+	"flag"
+	"log"
+	"os"
+	"path/filepath"
+
+	"atoll.dev/atoll/hack/debian"
+	"atoll.dev/atoll/test/images"
+)
+
+func main() {
+	nginx := flag.String("nginx", "", "make the nginx image from the packages unpacked in this directory")
+	program := flag.String("program", "", "make an image of this static executable")
+	name := flag.String("name", "", "name of the program's image")
+	format := flag.String("format", string(images.OCI), "oci or docker")
+	compression := flag.String("compression", string(images.Plain), "plain, gzip or zstd")
+	output := flag.String("o", "", "archive to write")
+	flag.Parse()
+	log.SetFlags(0)
+
+	image, err := build(*nginx, *program, *name)
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := os.MkdirAll(filepath.Dir(*output), 0o755); err != nil {
+		log.Fatal(err)
+	}
+	if err := images.WriteFile(*output, images.Format(*format), images.Compression(*compression), image); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func build(nginx, program, name string) (images.Image, error) {
+	switch {
+	case nginx != "" && program == "" && name == "":
+		return images.Nginx(debian.Packages(nginx))
+	case nginx == "" && program != "":
+		return images.FromProgram(name, program)
+	default:
+		return images.Image{}, errors.New("give either -nginx, or -program and -name")
+	}
+}

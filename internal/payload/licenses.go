@@ -1,0 +1,27 @@
+package payload
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+// Licenses returns the licence notices of everything in the executable.
+func Licenses() (string, error) {
+	file, err := openAsset(assets, "licenses.zst")
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	decoder, err := zstd.NewReader(file)
+	if err != nil {
+		return "", err
+	}
+	defer decoder.Close()
+	text, err := io.ReadAll(decoder)
+	if err != nil {
+		return "", fmt.Errorf("read the licence notices: %w", err)
+	}
+	return string(text), nil
+}
