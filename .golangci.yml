@@ -57,14 +57,15 @@ linters:
         cli-is-the-top:
           files: ["$all", "!**/cmd/atoll/*.go", "!**/internal/cli/**"]
           deny:
-            - pkg: atoll.dev/atoll/internal/cli
-              desc: commands call features, never the reverse
+            - { pkg: atoll.dev/atoll/internal/cli$, desc: &top "commands call features, never the reverse" }
+            - { pkg: atoll.dev/atoll/internal/cli/, desc: *top }
         foundations-know-no-features:
           files: ["**/internal/host/**", "**/internal/pki/**", "**/internal/supervise/**"]
           deny:
             - { pkg: atoll.dev/atoll/internal/controlplane, desc: &down "imports point down, from features to host, pki and supervise" }
             - { pkg: atoll.dev/atoll/internal/worker, desc: *down }
-            - { pkg: atoll.dev/atoll/internal/lab, desc: *down }
+            - { pkg: atoll.dev/atoll/internal/lab$, desc: *down }
+            - { pkg: atoll.dev/atoll/internal/lab/, desc: *down }
 
   exclusions:
     rules:

@@ -137,10 +137,10 @@ vet: .build/toolchain
 	go vet $(PKG)
 
 # With -vet=off, because go test's own vet would analyse all of Kubernetes a second time.
-unit: $(PAYLOAD) $(LICENSES) $(IMAGES)/nginx.tar
+unit: $(PAYLOAD) $(LICENSES) .build/debs/nginx/complete
 	@hack/as-root.sh true
 	packages=$$(go list $(PKG) | grep -v '/test/e2e$$'); \
-	ATOLL_IMAGES='$(abspath $(IMAGES))' go test -vet=off -exec "'$(CURDIR)/hack/as-root.sh'" $$packages
+	go test -vet=off -exec "'$(CURDIR)/hack/as-root.sh'" $$packages
 
 e2e: export E2E_RUN := $(value RUN)
 e2e: bin/atoll images
