@@ -28,13 +28,16 @@ IMAGES := .build/images
 # sources lists the files in some directories, tests excepted.
 sources = $(filter-out %_test.go,$(shell find $(1) -type f))
 
-.PHONY: build up down test lint vet unit e2e images clean FORCE
+.PHONY: build up down test lint vet unit e2e images env clean FORCE
 
 build: bin/atoll
 
 # Go knows best what is stale, and does not link when nothing is.
 bin/atoll: $(PAYLOAD) $(LICENSES) .build/ldflags FORCE
 	go build -ldflags "$$(<.build/ldflags)" -o $@ ./cmd/atoll
+
+env:
+	@echo "export CGO_ENABLED=$(CGO_ENABLED) GOFLAGS='$(GOFLAGS)'"
 
 clean:
 	rm -rf bin .build $(PAYLOAD) $(LICENSES)

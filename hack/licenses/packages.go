@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -133,6 +134,11 @@ func referredLicences(notices []notice, dir string) ([]notice, error) {
 		if errors.Is(err, fs.ErrNotExist) {
 			// Some copyright files write GPL-2.0 for GPL-2.
 			text, err = os.ReadFile(filepath.Join(dir, strings.TrimSuffix(name, ".0")))
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			// A slip in the distribution's prose should not stop a user's build.
+			log.Printf("warning: a copyright file refers to the licence %s, which %s lacks", name, dir)
+			continue
 		}
 		if err != nil {
 			return nil, fmt.Errorf("a licence that a copyright file refers to: %w", err)
