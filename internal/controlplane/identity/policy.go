@@ -1,0 +1,152 @@
+package identity
+
+import (
+	"crypto/x509"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"atoll.dev/atoll/internal/pki"
+)
+
+// A name stays reserved this long for a host that has a certificate but has not registered.
+const registrationGrace = 5 * time.Minute
+
+// Policy decides who may have which name and address. It does no I/O.
+type Policy struct {
+	Records
+	// NodeExists reports whether there is a Node of that name.
+	NodeExists func(name string) bool
+	Ranges
+	Now time.Time
+}
+
+// Ranges are the names and addresses that belong to the cluster, never to a host.
+type Ranges struct {
+	Pods, Services netip.Prefix
+	Domain         string
+}
+
+// holds reports whether a pin still reserves its name and address.
+func (p Policy) holds(pin Pin) bool {
+	return p.NodeExists(pin.Name) || !pin.Registered && p.Now.Sub(pin.PinnedAt) < registrationGrace
+}
+
+// Join decides on a token holder who asks to be the node name, and returns the pin to keep.
+func (p Policy) Join(name, key string) (Pin, error) {
+	pin, pinned := p.Pin(name)
+	if pinned && pin.Key == key {
+		return pin, nil
+	}
+	if err := p.checkName(name); err != nil {
+		return Pin{}, err
+	}
+	switch {
+	case p.NodeExists(name):
+		return Pin{}, fmt.Errorf("the name %s belongs to another host; rename this one, or run `kubectl delete node %[1]s` if that host is gone", name)
+	case pinned && p.holds(pin):
+		return Pin{}, fmt.Errorf("another host has just joined as %s; rename this one, or try again in %s if that host is gone", name, registrationGrace)
+	}
+	return Pin{Name: name, Key: key, PinnedAt: p.Now}, nil
+}
+
+// Renew decides on a node that asks for a new client certificate.
+func (p Policy) Renew(name, key string) error {
+	if pin, ok := p.Pin(name); !ok || pin.Key != key {
+		return fmt.Errorf("this is not the key that %s joined with; reset the host and join it again", name)
+	}
+	return nil
+}
+
+// Serve decides on a node that asks for a serving certificate, and returns the pin to keep.
+// Only a request signed with the pinned key can set or move the address.
+func (p Policy) Serve(name string, request *x509.CertificateRequest) (Pin, error) {
+	pin, ok := p.Pin(name)
+	if !ok {
+		return Pin{}, fmt.Errorf("%s never joined this cluster; reset the host and join it again", name)
+	}
+	if len(request.EmailAddresses) > 0 || len(request.URIs) > 0 || len(request.IPAddresses) > 1 {
+		return Pin{}, fmt.Errorf("%s may ask for its name and one address, and nothing else", name)
+	}
+	for _, dns := range request.DNSNames {
+		if dns != name {
+			return Pin{}, fmt.Errorf("%s may not serve as %s", name, dns)
+		}
+	}
+	// The API's names can have grown since the join.
+	if err := p.checkName(name); err != nil && pin.Controller == "" {
+		return Pin{}, err
+	}
+	for _, ip := range request.IPAddresses {
+		addr, _ := netip.AddrFromSlice(ip)
+		if addr = addr.Unmap(); addr != pin.Address && pki.Fingerprint(request.PublicKey) != pin.Key {
+			return Pin{}, fmt.Errorf("%s is not the address of %s, and only the key it joined with can change that", addr, name)
+		}
+		pin.Address = addr
+		if err := p.checkAddress(pin); err != nil {
+			return Pin{}, err
+		}
+	}
+	return pin, nil
+}
+
+// Local decides on the node that runs on a controller, and returns the pin to keep.
+func (p Policy) Local(want Pin) (Pin, error) {
+	old, pinned := p.Pin(want.Name)
+	if pinned && old.Controller != want.Controller && p.holds(old) {
+		return Pin{}, fmt.Errorf("the name %s belongs to another host; rename this one, or run `kubectl delete node %[1]s` if that host is gone", want.Name)
+	}
+	want.PinnedAt, want.Registered = p.Now, false
+	if pinned && old.Controller == want.Controller {
+		want.PinnedAt, want.Registered = old.PinnedAt, old.Registered
+	}
+	return want, nil
+}
+
+func (p Policy) checkName(name string) error {
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return fmt.Errorf("%q is no valid node name", name)
+	}
+	_, notAddress := netip.ParseAddr(name)
+	if notAddress == nil || strings.HasSuffix(name, ".svc") || strings.HasSuffix(name, ".svc."+p.Domain) {
+		return fmt.Errorf("the name %s could be taken for an address or a Service; rename this host", name)
+	}
+	if c, ok := p.controllerWith(name); ok {
+		return fmt.Errorf("the name %s is in the API certificate of the controller %s; rename this host, or take the name out of spec.api.sans", name, c.Name)
+	}
+	return nil
+}
+
+func (p Policy) checkAddress(pin Pin) error {
+	addr := pin.Address
+	switch {
+	case !addr.IsGlobalUnicast():
+		return fmt.Errorf("%s is no address that other hosts can reach", addr)
+	case p.Services.Contains(addr):
+		return fmt.Errorf("%s lies in the service range %s; give this host another address", addr, p.Services)
+	case p.Pods.Contains(addr):
+		return fmt.Errorf("%s lies in the pod range %s; give this host another address", addr, p.Pods)
+	}
+	if c, ok := p.controllerWith(addr.String()); ok && c.Name != pin.Controller {
+		return fmt.Errorf("%s is in the API certificate of the controller %s; choose another with --kubelet-extra-args=--node-ip=ADDRESS, or take it out of spec.api.sans", addr, c.Name)
+	}
+	for _, other := range p.Pins {
+		if other.Name != pin.Name && other.Address == addr && p.holds(other) {
+			return fmt.Errorf("%s is the address of the node %s; choose another with --kubelet-extra-args=--node-ip=ADDRESS, or run `kubectl delete node %[2]s` if that host is gone", addr, other.Name)
+		}
+	}
+	return nil
+}
+
+func (p Policy) controllerWith(host string) (Controller, bool) {
+	for _, c := range p.Controllers {
+		if slices.ContainsFunc(c.Hosts, func(h string) bool { return strings.EqualFold(h, host) }) {
+			return c, true
+		}
+	}
+	return Controller{}, false
+}

@@ -1,0 +1,125 @@
+// Package identity records which host is which, and grants node certificates by that record.
+// A Node can write its own status, so nothing here trusts a Node's content.
+package identity
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
+	"k8s.io/client-go/kubernetes"
+)
+
+// Records are ConfigMaps in kube-system, which no node can read or write.
+const (
+	// Label selects the records. Its value is their kind.
+	Label          = "atoll.dev/identity"
+	kindNode       = "node"
+	kindController = "controller"
+	dataKey        = "record.json"
+)
+
+// Pin ties a node's name to its key and its address.
+type Pin struct {
+	Name string `json:"name"`
+	// Key is the fingerprint of the node's public key.
+	Key string `json:"key"`
+	// Address is unset until the node first asks for a serving certificate.
+	Address  netip.Addr `json:"address,omitzero"`
+	PinnedAt time.Time  `json:"pinnedAt"`
+	// Registered is set once the Node has been seen. From then on, deleting the Node frees the name.
+	Registered bool `json:"registered,omitempty"`
+	// Controller names the controller that this node runs on, if it does.
+	Controller string `json:"controller,omitempty"`
+}
+
+// Controller is what a controller says of itself.
+type Controller struct {
+	Name string `json:"name"`
+	// API and Tunnel are the host:port pairs that workers dial. Tunnel is empty when there is none.
+	API    string `json:"api"`
+	Tunnel string `json:"tunnel,omitempty"`
+	// Hosts are all the names and addresses in its API certificate.
+	Hosts []string `json:"hosts"`
+}
+
+// Records is a snapshot of all records.
+type Records struct {
+	Pins        []Pin
+	Controllers []Controller
+}
+
+// Pin returns a node's pin.
+func (r Records) Pin(name string) (Pin, bool) {
+	for _, pin := range r.Pins {
+		if pin.Name == name {
+			return pin, true
+		}
+	}
+	return Pin{}, false
+}
+
+// Decode reads the records. One that does not parse is an error, as ignoring it would free its name.
+func Decode(configMaps []*corev1.ConfigMap) (Records, error) {
+	var r Records
+	for _, cm := range configMaps {
+		var err error
+		switch data := []byte(cm.Data[dataKey]); cm.Labels[Label] {
+		case kindNode:
+			r.Pins = append(r.Pins, Pin{})
+			err = json.Unmarshal(data, &r.Pins[len(r.Pins)-1])
+		case kindController:
+			r.Controllers = append(r.Controllers, Controller{})
+			err = json.Unmarshal(data, &r.Controllers[len(r.Controllers)-1])
+		}
+		if err != nil {
+			return r, fmt.Errorf("the ConfigMap %s/%s is damaged (%w); correct or delete it", cm.Namespace, cm.Name, err)
+		}
+	}
+	return r, nil
+}
+
+// Registry reads and writes the records, never through a cache.
+type Registry struct{ Client kubernetes.Interface }
+
+// Load returns the current records.
+func (r Registry) Load(ctx context.Context) (Records, error) {
+	list, err := r.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: Label})
+	if err != nil {
+		return Records{}, err
+	}
+	configMaps := make([]*corev1.ConfigMap, len(list.Items))
+	for i := range list.Items {
+		configMaps[i] = &list.Items[i]
+	}
+	return Decode(configMaps)
+}
+
+// SavePin stores a pin.
+func (r Registry) SavePin(ctx context.Context, pin Pin) error {
+	return save(ctx, r.Client, kindNode, pin.Name, pin)
+}
+
+// SaveController stores a controller's record.
+func (r Registry) SaveController(ctx context.Context, c Controller) error {
+	return save(ctx, r.Client, kindController, c.Name, c)
+}
+
+func save[T Pin | Controller](ctx context.Context, client kubernetes.Interface, kind, name string, record T) error {
+	data, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	cm := corev1apply.ConfigMap(objectName(kind, name), metav1.NamespaceSystem).
+		WithLabels(map[string]string{Label: kind}).
+		WithData(map[string]string{dataKey: string(data)})
+	_, err = client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Apply(ctx, cm, metav1.ApplyOptions{FieldManager: "atoll", Force: true})
+	return err
+}
+
+func objectName(kind, name string) string { return "atoll-" + kind + "." + name }

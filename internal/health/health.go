@@ -1,0 +1,154 @@
+// Package health collects what is wrong on a node, as data that `atoll status` prints.
+package health
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+)
+
+// historyLength bounds the probes and events kept for each component.
+const historyLength = 10
+
+// Problem says in plain words what is unhealthy and why.
+type Problem struct {
+	Component string
+	Message   string
+	Since     time.Time
+}
+
+// Probe is one verdict on a component. Error is empty when it was healthy.
+type Probe struct {
+	Component string    `json:"component"`
+	At        time.Time `json:"at"`
+	Error     string    `json:"error"`
+}
+
+// Event is something that happened to a component, such as a restart.
+type Event struct {
+	At      time.Time `json:"at"`
+	Message string    `json:"message"`
+}
+
+// History is the recent past of all components, oldest first.
+type History struct {
+	Probes map[string][]Probe `json:"healthProbes"`
+	Events map[string][]Event `json:"events"`
+}
+
+// ErrStarting is the state of a component that has given no verdict yet.
+var ErrStarting = errors.New("is starting")
+
+type component struct {
+	needs   []string
+	problem *Problem
+	probes  []Probe
+	events  []Event
+}
+
+// Tracker holds the current verdict on each component. It is safe for concurrent use.
+type Tracker struct {
+	log        *slog.Logger
+	mu         sync.Mutex
+	components map[string]*component
+}
+
+// NewTracker returns a tracker that logs each change of verdict once.
+func NewTracker(log *slog.Logger) *Tracker {
+	return &Tracker{log: log, components: map[string]*component{}}
+}
+
+func (t *Tracker) get(name string) *component {
+	if t.components[name] == nil {
+		t.components[name] = &component{}
+	}
+	return t.components[name]
+}
+
+// Expect announces a component that is starting. While any that it needs has a
+// problem, its own is taken for a symptom and left out of Problems.
+func (t *Tracker) Expect(name string, needs ...string) {
+	t.mu.Lock()
+	t.get(name).needs = needs
+	t.mu.Unlock()
+	t.Report(name, ErrStarting)
+}
+
+// Report records a verdict: nil for healthy.
+func (t *Tracker) Report(name string, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c, probe := t.get(name), Probe{Component: name, At: time.Now()}
+	if err != nil {
+		probe.Error = err.Error()
+	}
+	c.probes = last(append(c.probes, probe), historyLength)
+
+	switch {
+	case err == nil && c.problem != nil:
+		c.problem = nil
+		t.log.Info("healthy", "component", name)
+	case err == nil:
+	case c.problem == nil:
+		c.problem = &Problem{Component: name, Since: probe.At}
+		fallthrough
+	case c.problem.Message != probe.Error:
+		c.problem.Message = probe.Error
+		if !errors.Is(err, ErrStarting) {
+			t.log.Warn(probe.Error, "component", name)
+		}
+	}
+}
+
+// Note records an event.
+func (t *Tracker) Note(name, message string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c := t.get(name)
+	c.events = last(append(c.events, Event{At: time.Now(), Message: message}), historyLength)
+}
+
+// Forget drops a component that no longer runs here.
+func (t *Tracker) Forget(name string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.components, name)
+}
+
+// Problems returns the causes, without their symptoms, sorted by component.
+func (t *Tracker) Problems() []Problem {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	problems := []Problem{}
+	for _, c := range t.components {
+		if c.problem != nil && !slices.ContainsFunc(c.needs, t.unhealthy) {
+			problems = append(problems, *c.problem)
+		}
+	}
+	slices.SortFunc(problems, func(a, b Problem) int { return cmp.Compare(a.Component, b.Component) })
+	return problems
+}
+
+func (t *Tracker) unhealthy(name string) bool {
+	c := t.components[name]
+	return c != nil && c.problem != nil
+}
+
+// History returns at most limit probes and events for each component.
+func (t *Tracker) History(limit int) History {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	h := History{Probes: map[string][]Probe{}, Events: map[string][]Event{}}
+	for name, c := range t.components {
+		h.Probes[name] = slices.Clone(last(c.probes, limit))
+		if len(c.events) > 0 {
+			h.Events[name] = slices.Clone(last(c.events, limit))
+		}
+	}
+	return h
+}
+
+func last[T any](list []T, n int) []T { return list[max(0, len(list)-max(0, n)):] }

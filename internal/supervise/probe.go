@@ -1,0 +1,46 @@
+package supervise
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+)
+
+// HTTPProbe passes when url answers 200. tlsConfig may be nil for plain HTTP.
+func HTTPProbe(url string, tlsConfig *tls.Config) func(context.Context) error {
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: tlsConfig, DisableKeepAlives: true}}
+	return func(ctx context.Context) error {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+		if err != nil {
+			return err
+		}
+		response, err := client.Do(request)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = response.Body.Close() }()
+		if response.StatusCode == http.StatusOK {
+			return nil
+		}
+		body, _ := io.ReadAll(io.LimitReader(response.Body, maxLine))
+		return fmt.Errorf("%s answers %s%s", url, response.Status, failedChecks(string(body)))
+	}
+}
+
+// failedChecks picks the failures from a Kubernetes health report.
+func failedChecks(report string) string {
+	var failed []string
+	for line := range strings.Lines(report) {
+		if check, ok := strings.CutPrefix(line, "[-]"); ok {
+			name, _, _ := strings.Cut(strings.TrimSpace(check), " ")
+			failed = append(failed, name)
+		}
+	}
+	if len(failed) == 0 {
+		return ""
+	}
+	return "; failed checks: " + strings.Join(failed, ", ")
+}

@@ -1,0 +1,243 @@
+package supervise
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"atoll.dev/atoll/internal/host/account"
+)
+
+// Self stays this very file even after an update has replaced the one on disk.
+const Self = "/proc/self/exe"
+
+const (
+	defaultStopTimeout = 10 * time.Second
+	// A process that ran this long starts the backoff anew.
+	stableAfter = time.Minute
+	// A new process may fail its probe this long before that counts as a problem.
+	startupGrace = 15 * time.Second
+
+	startingProbeInterval = 50 * time.Millisecond
+	failingProbeInterval  = time.Second
+	healthyProbeInterval  = 10 * time.Second
+	probeTimeout          = 5 * time.Second
+)
+
+// Program describes a child. It is this executable, started under Name.
+type Program struct {
+	Name string
+	Args []string
+	// Env is added to the daemon's environment. Secrets go here, never in Args.
+	Env  []string
+	User account.Account
+	// Needs names the components whose problems explain this one's.
+	Needs []string
+	// Probe says whether the running process does its job.
+	Probe       func(ctx context.Context) error
+	StopTimeout time.Duration
+}
+
+// Process is a Program that is kept running.
+type Process struct {
+	program   Program
+	group     *Group
+	restart   Trigger
+	ready     chan struct{}
+	markReady func()
+	healthy   atomic.Bool
+}
+
+// Start runs p, and again whenever it exits, until the group stops.
+func (g *Group) Start(p Program) *Process {
+	proc := &Process{program: p, group: g, restart: NewTrigger(), ready: make(chan struct{})}
+	proc.markReady = sync.OnceFunc(func() { close(proc.ready) })
+	g.Health.Expect(p.Name, p.Needs...)
+	g.Go(proc.keepRunning)
+	return proc
+}
+
+// Ready waits until the probe has passed once.
+func (p *Process) Ready(ctx context.Context) error {
+	select {
+	case <-p.ready:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Healthy reports whether the current process passed its latest probe.
+func (p *Process) Healthy() bool { return p.healthy.Load() }
+
+// Restart stops the process gracefully and starts it again.
+func (p *Process) Restart() {
+	p.healthy.Store(false)
+	p.restart.Pull()
+}
+
+var errRestart = errors.New("is restarting")
+
+func (p *Process) keepRunning(ctx context.Context) {
+	// The parent-death signal follows the thread that forked, so that thread must outlive the child.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	name, tracker := p.program.Name, p.group.Health
+	defer tracker.Forget(name)
+
+	var retry backoff
+	for {
+		started, out := time.Now(), newOutput(p.group.Log, name)
+		err := p.runOnce(ctx, out)
+		if ctx.Err() != nil {
+			return
+		}
+		if errors.Is(err, errRestart) {
+			tracker.Note(name, "restarted on request")
+			tracker.Report(name, err)
+			continue
+		}
+		if out.rejectedFlags() && !p.wasReady() {
+			p.group.Fail(fmt.Errorf("%s does not accept its flags: %s; correct the extra arguments given for it", name, out.reason()))
+			return
+		}
+		if time.Since(started) > stableAfter {
+			retry.reset()
+		}
+		problem := exitProblem(err, out.reason())
+		tracker.Note(name, problem.Error())
+		tracker.Report(name, problem)
+		if !pause(ctx, retry.next(lastRetry), nil) {
+			return
+		}
+	}
+}
+
+func (p *Process) wasReady() bool {
+	select {
+	case <-p.ready:
+		return true
+	default:
+		return false
+	}
+}
+
+func exitProblem(err error, reason string) error {
+	var exit *exec.ExitError
+	if errors.As(err, &exit) && !exit.Exited() {
+		// What it logged before a signal struck explains nothing.
+		return fmt.Errorf("was ended from outside (%w) and is being restarted", err)
+	}
+	if err == nil {
+		err = errors.New("exit status 0")
+	}
+	if reason == "" {
+		return fmt.Errorf("stopped (%w) and is being restarted", err)
+	}
+	return fmt.Errorf("stopped (%w) and is being restarted; its last error: %s", err, reason)
+}
+
+func (p *Process) runOnce(ctx context.Context, out *output) error {
+	cmd := p.command(out)
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	defer out.flush()
+	p.group.Log.Info("started", "component", p.program.Name, "pid", cmd.Process.Pid)
+	pidFile := p.group.pidFile(p.program.Name)
+	if err := os.WriteFile(pidFile, []byte(strconv.Itoa(cmd.Process.Pid)+"\n"), 0o644); err != nil {
+		p.group.Log.Warn("cannot write the PID file", "error", err)
+	}
+	defer func() { _ = os.Remove(pidFile) }()
+
+	exited := make(chan error, 1)
+	go func() { exited <- cmd.Wait() }()
+
+	probing := p.group.Sub()
+	probing.Go(p.probe)
+	defer p.healthy.Store(false)
+
+	select {
+	case err := <-exited:
+		probing.Stop()
+		return err
+	case <-ctx.Done():
+	case <-p.restart:
+	}
+	probing.Stop()
+	_ = cmd.Process.Signal(syscall.SIGTERM)
+	select {
+	case <-exited:
+	case <-time.After(cmp.Or(p.program.StopTimeout, defaultStopTimeout)):
+		p.group.Log.Warn("did not stop in time and is killed", "component", p.program.Name)
+		_ = cmd.Process.Kill()
+		<-exited
+	}
+	return errRestart
+}
+
+func (p *Process) command(out *output) *exec.Cmd {
+	cmd := &exec.Cmd{
+		Path:   Self,
+		Args:   append([]string{p.program.Name}, p.program.Args...),
+		Env:    append(environment(p.program.Name, os.Environ()), p.program.Env...),
+		Dir:    "/",
+		Stdout: out,
+		Stderr: out,
+		// A grandchild that holds the output open must not delay the restart.
+		WaitDelay: time.Second,
+		SysProcAttr: &syscall.SysProcAttr{
+			// Ctrl-C reaches the daemon alone, which stops its children in order.
+			Setpgid: true,
+			// An orphan would hold the ports and files that the next daemon's children need.
+			Pdeathsig: syscall.SIGKILL,
+		},
+	}
+	if user := p.program.User; user.Unprivileged() {
+		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups}
+		if user.LowPorts {
+			cmd.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_NET_BIND_SERVICE}
+		}
+	}
+	return cmd
+}
+
+// probe reports the verdicts on one run of the process. While that is starting,
+// the reason for the previous exit stands, as it is the better explanation.
+func (p *Process) probe(ctx context.Context) {
+	started, passed := time.Now(), false
+	for {
+		attempt, cancel := context.WithTimeout(ctx, probeTimeout)
+		err := p.program.Probe(attempt)
+		cancel()
+		if ctx.Err() != nil {
+			return
+		}
+		p.healthy.Store(err == nil)
+		wait := failingProbeInterval
+		switch {
+		case err == nil:
+			passed, wait = true, healthyProbeInterval
+			p.group.Health.Report(p.program.Name, nil)
+			p.markReady()
+		case !passed && time.Since(started) < startupGrace:
+			wait = startingProbeInterval
+		default:
+			p.group.Health.Report(p.program.Name, fmt.Errorf("is running but not working: %w", err))
+		}
+		if !pause(ctx, wait, nil) {
+			return
+		}
+	}
+}

@@ -1,0 +1,180 @@
+// Package images brings images into the node's containerd without a registry:
+// the archives in the images directory, and the pause image from the payload.
+package images
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/content"
+	"github.com/containerd/containerd/v2/core/diff"
+	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/core/images/archive"
+	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/containerd/containerd/v2/pkg/archive/compression"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/platforms"
+	"github.com/distribution/reference"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+const (
+	// Namespace is where the kubelet's images and containers live.
+	Namespace = "k8s.io"
+	// The kubelet's garbage collection spares images with this label.
+	pinnedLabel, pinnedValue = "io.cri-containerd.pinned", "pinned"
+)
+
+// load imports an archive and returns the names of its images. No name is
+// created or moved until the whole archive has proved complete.
+func load(ctx context.Context, client *containerd.Client, r io.Reader) ([]string, error) {
+	ctx, release, err := withFreshLease(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	found, err := ingest(ctx, client.ContentStore(), r)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, image := range found {
+		// A power cut must not leave a layer that looks unpacked and has empty files.
+		sync := containerd.WithUnpackApplyOpts(diff.WithSyncFs(true))
+		if err := containerd.NewImage(client, image).Unpack(ctx, "", sync); err != nil {
+			return nil, fmt.Errorf("unpack %s: %w", image.Name, err)
+		}
+	}
+	for _, image := range found {
+		_, err := client.ImageService().Update(ctx, image, "target", "labels."+pinnedLabel)
+		if errdefs.IsNotFound(err) {
+			_, err = client.ImageService().Create(ctx, image)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("record %s: %w", image.Name, err)
+		}
+		names = append(names, image.Name)
+	}
+	return names, nil
+}
+
+// withFreshLease protects new content from garbage collection. It first drops what an
+// interrupted import left, which containerd would resume with another archive's bytes.
+func withFreshLease(ctx context.Context, client *containerd.Client) (context.Context, func(), error) {
+	service, lease := client.LeasesService(), leases.Lease{ID: "atoll-import"}
+	if err := service.Delete(ctx, lease, leases.SynchronousDelete); err != nil && !errdefs.IsNotFound(err) {
+		return nil, nil, err
+	}
+	if _, err := service.Create(ctx, leases.WithID(lease.ID), leases.WithExpiration(24*time.Hour)); err != nil {
+		return nil, nil, err
+	}
+	return leases.WithLease(ctx, lease.ID), func() { _ = service.Delete(ctx, lease, leases.SynchronousDelete) }, nil
+}
+
+func ingest(ctx context.Context, store content.Store, r io.Reader) ([]images.Image, error) {
+	plain, err := compression.DecompressStream(r)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = plain.Close() }()
+	root, err := archive.ImportIndex(ctx, store, plain)
+	if err != nil {
+		return nil, err
+	}
+	// A compressed stream's checksum comes after the end of the tar.
+	if _, err := io.Copy(io.Discard, plain); err != nil {
+		return nil, err
+	}
+	data, err := content.ReadBlob(ctx, store, root)
+	if err != nil {
+		return nil, err
+	}
+	var index ocispec.Index
+	if err := json.Unmarshal(data, &index); err != nil {
+		return nil, fmt.Errorf("read index.json: %w", err)
+	}
+	return named(ctx, store, index.Manifests)
+}
+
+var (
+	errUnnamed       = errors.New("it names none of its images; save them by name and tag, such as docker.io/library/nginx:1")
+	errOtherPlatform = errors.New("it holds no image for " + platforms.DefaultString() + "; make one for this architecture")
+)
+
+// named returns the images for this platform, by tag and by digest.
+func named(ctx context.Context, store content.Store, manifests []ocispec.Descriptor) ([]images.Image, error) {
+	var found []images.Image
+	nothing := errUnnamed
+	for _, manifest := range manifests {
+		name, ok := nameOf(manifest)
+		if !ok {
+			continue
+		}
+		switch fits, err := complete(ctx, store, manifest); {
+		case err != nil:
+			return nil, fmt.Errorf("%s: %w", name, err)
+		case !fits:
+			nothing = errOtherPlatform
+			continue
+		}
+		byDigest := name.Name() + "@" + manifest.Digest.String()
+		names := []string{byDigest}
+		if tagged, ok := name.(reference.Tagged); ok {
+			names = append(names, name.Name()+":"+tagged.Tag())
+		}
+		for _, name := range names {
+			found = append(found, images.Image{Name: name, Target: manifest, Labels: map[string]string{pinnedLabel: pinnedValue}})
+		}
+	}
+	if len(found) == 0 {
+		return nil, nothing
+	}
+	return found, nil
+}
+
+func nameOf(manifest ocispec.Descriptor) (reference.Named, bool) {
+	text := manifest.Annotations[images.AnnotationImageName]
+	// The standard annotation may hold a bare tag, which names no repository.
+	if ref := manifest.Annotations[ocispec.AnnotationRefName]; text == "" && strings.ContainsAny(ref, "/:") {
+		text = ref
+	}
+	name, err := reference.ParseNormalizedNamed(text)
+	if err != nil {
+		return nil, false
+	}
+	return reference.TagNameOnly(name), true
+}
+
+// complete reports whether the image is for this platform, and fails if part of it is missing.
+// It also links the parts, so that they live as long as the image does.
+func complete(ctx context.Context, store content.Store, target ocispec.Descriptor) (fits bool, err error) {
+	platform := platforms.Default()
+	if target.Platform != nil && !platform.Match(*target.Platform) {
+		return false, nil
+	}
+	children := images.LimitManifests(images.FilterPlatforms(images.ChildrenHandler(store), platform), platform, 1)
+	err = images.Walk(ctx, images.HandlerFunc(func(ctx context.Context, part ocispec.Descriptor) ([]ocispec.Descriptor, error) {
+		if _, err := store.Info(ctx, part.Digest); errdefs.IsNotFound(err) {
+			return nil, fmt.Errorf("the part %s is missing: %w", part.Digest, io.ErrUnexpectedEOF)
+		} else if err != nil {
+			return nil, err
+		}
+		if images.IsConfigType(part.MediaType) {
+			built, err := images.ConfigPlatform(ctx, store, part)
+			fits = err == nil && platform.Match(built)
+			return nil, err
+		}
+		return images.SetChildrenLabels(store, children)(ctx, part)
+	}), target)
+	// LimitManifests says so when an index has nothing for this platform.
+	if errdefs.IsNotFound(err) {
+		return false, nil
+	}
+	return fits, err
+}

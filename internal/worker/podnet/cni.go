@@ -1,0 +1,88 @@
+package podnet
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"atoll.dev/atoll/internal/host/durable"
+	"atoll.dev/atoll/internal/host/layout"
+	"atoll.dev/atoll/internal/worker/netnames"
+)
+
+const cniVersion = "1.0.0"
+
+// CNI is how the runtime attaches a pod to the node's bridge.
+type CNI struct {
+	Pods    netip.Prefix
+	MTU     int
+	Hairpin bool
+	// Leases is the directory that records which addresses are in use.
+	Leases string
+}
+
+type pluginList struct {
+	CNIVersion string   `json:"cniVersion"`
+	Name       string   `json:"name"`
+	Plugins    []plugin `json:"plugins"`
+}
+
+type plugin struct {
+	Type         string          `json:"type"`
+	Capabilities map[string]bool `json:"capabilities,omitempty"`
+	Backend      string          `json:"backend,omitempty"`
+
+	Bridge           string `json:"bridge,omitempty"`
+	IsDefaultGateway bool   `json:"isDefaultGateway,omitempty"`
+	HairpinMode      bool   `json:"hairpinMode,omitempty"`
+	MTU              int    `json:"mtu,omitempty"`
+	IPAM             *ipam  `json:"ipam,omitempty"`
+}
+
+type ipam struct {
+	Type    string       `json:"type"`
+	Subnet  netip.Prefix `json:"subnet"`
+	DataDir string       `json:"dataDir"`
+}
+
+var portmap = plugin{Type: "portmap", Backend: "nftables", Capabilities: map[string]bool{"portMappings": true}}
+
+// Write stores the configuration, upon which the node becomes Ready.
+func (c CNI) Write() error {
+	data, err := json.MarshalIndent(pluginList{CNIVersion: cniVersion, Name: netnames.Network, Plugins: []plugin{
+		{
+			Type: "bridge", Bridge: netnames.Bridge, IsDefaultGateway: true, HairpinMode: c.Hairpin, MTU: c.MTU,
+			IPAM: &ipam{Type: "host-local", Subnet: c.Pods, DataDir: c.Leases},
+		},
+		portmap,
+		{Type: "bandwidth", Capabilities: map[string]bool{"bandwidth": true}},
+	}}, "", "  ")
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(layout.CNIConfigDir, 0o755); err != nil {
+		return err
+	}
+	return durable.WriteFile(layout.CNIConfig, append(data, '\n'), 0o644)
+}
+
+// CheckPrecedence names a configuration that the runtime would take instead of ours.
+// Multus is meant to come first, and hands pods on to us.
+func CheckPrecedence() error {
+	entries, err := os.ReadDir(layout.CNIConfigDir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		name := entry.Name()
+		multus, _ := filepath.Match("*multus*", name)
+		if name < filepath.Base(layout.CNIConfig) && !multus && slices.Contains([]string{".conf", ".conflist", ".json"}, filepath.Ext(name)) {
+			return fmt.Errorf("%s sorts before atoll's network configuration, so new pods use it instead; remove it, or set spec.network.provider to custom",
+				filepath.Join(layout.CNIConfigDir, name))
+		}
+	}
+	return nil
+}
