@@ -1,6 +1,7 @@
 package v1beta1
 
 import (
+	"cmp"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -9,9 +10,10 @@ import (
 const (
 	year = 365 * 24 * time.Hour
 
-	defaultBalancerPort     = 7443
-	defaultProxyMetricsPort = 10249
-	defaultProxyHealthPort  = 10256
+	defaultBalancerPort       = 7443
+	defaultUserSpaceProxyPort = 6444
+	defaultProxyMetricsPort   = 10249
+	defaultProxyHealthPort    = 10256
 )
 
 // Default returns the config of a controller that was given no file. What
@@ -52,5 +54,35 @@ func Default() *ClusterConfig {
 			}},
 			Extensions: Extensions{Helm: Helm{ConcurrencyLevel: 5}},
 		},
+	}
+}
+
+// fillItemDefaults completes what an overlay on Default cannot reach: the
+// items of lists, and sections that count only when enabled.
+func (s *ClusterSpec) fillItemDefaults() {
+	for i := range s.Extensions.Helm.Charts {
+		chart := &s.Extensions.Helm.Charts[i]
+		chart.Timeout.Duration = cmp.Or(chart.Timeout.Duration, 10*time.Minute)
+		chart.ForceUpgrade = cmp.Or(chart.ForceUpgrade, new(true))
+	}
+	balancing := &s.Network.ControlPlaneLoadBalancing
+	if !balancing.Enabled {
+		return
+	}
+	balancing.Type = cmp.Or(balancing.Type, BalancerKeepalived)
+	keepalived := &balancing.Keepalived
+	keepalived.UserSpaceProxyBindPort = cmp.Or(keepalived.UserSpaceProxyBindPort, defaultUserSpaceProxyPort)
+	for i := range keepalived.VRRPInstances {
+		instance := &keepalived.VRRPInstances[i]
+		instance.VirtualRouterID = cmp.Or(instance.VirtualRouterID, 51+i)
+		instance.AdvertIntervalSeconds = cmp.Or(instance.AdvertIntervalSeconds, 1)
+		instance.AddressLabel = cmp.Or(instance.AddressLabel, 10000)
+	}
+	for i := range keepalived.VirtualServers {
+		server := &keepalived.VirtualServers[i]
+		server.DelayLoop.Duration = cmp.Or(server.DelayLoop.Duration, time.Minute)
+		server.LBAlgo = cmp.Or(server.LBAlgo, "rr")
+		server.LBKind = cmp.Or(server.LBKind, "DR")
+		server.PersistenceTimeoutSeconds = cmp.Or(server.PersistenceTimeoutSeconds, 360)
 	}
 }

@@ -1,6 +1,12 @@
 package v1beta1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"encoding/json"
+	"errors"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // Extensions declares software to install into the cluster.
 type Extensions struct {
@@ -34,11 +40,30 @@ type HelmChart struct {
 	Namespace string `json:"namespace"`
 	Version   string `json:"version,omitempty"`
 	// Values is YAML text.
-	Values  string          `json:"values,omitempty"`
-	Timeout metav1.Duration `json:"timeout,omitzero"`
+	Values  string       `json:"values,omitempty"`
+	Timeout ChartTimeout `json:"timeout,omitzero"`
 	// ForceUpgrade is never nil after Parse.
 	ForceUpgrade *bool `json:"forceUpgrade,omitempty"`
 	Order        int   `json:"order,omitempty"`
+}
+
+// ChartTimeout is a duration that may also be written as whole nanoseconds.
+type ChartTimeout metav1.Duration
+
+// MarshalJSON writes the duration as text.
+func (t ChartTimeout) MarshalJSON() ([]byte, error) { return metav1.Duration(t).MarshalJSON() }
+
+// UnmarshalJSON reads either form.
+func (t *ChartTimeout) UnmarshalJSON(data []byte) error {
+	var nanoseconds time.Duration
+	if json.Unmarshal(data, &nanoseconds) == nil {
+		t.Duration = nanoseconds
+		return nil
+	}
+	if (*metav1.Duration)(t).UnmarshalJSON(data) != nil {
+		return errors.New("not a duration; write one such as 10m")
+	}
+	return nil
 }
 
 // StorageExtensionType names a bundled provisioner of volumes.

@@ -1,6 +1,10 @@
 package v1beta1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"cmp"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // Provider names what connects pods.
 type Provider string
@@ -59,12 +63,12 @@ const (
 
 // KubeRouter configures the built-in pod network.
 type KubeRouter struct {
-	// AutoMTU derives the pods' MTU from the host. Parse turns it off when
-	// the file gives MTU alone, so it is never true beside a non-zero MTU.
+	// AutoMTU derives the pods' MTU from the host. After Parse it is true
+	// exactly when MTU is zero.
 	AutoMTU bool    `json:"autoMTU"`
 	MTU     int     `json:"mtu,omitempty"`
 	Hairpin Hairpin `json:"hairpin,omitempty"`
-	// HairpinMode is the old way to say Hairpin: Enabled. See EffectiveHairpin.
+	// HairpinMode is the old way to ask for what is now the default.
 	HairpinMode bool `json:"hairpinMode,omitempty"`
 
 	// BGP peering is refused.
@@ -78,13 +82,8 @@ type KubeRouter struct {
 	Args        `json:",inline"`
 }
 
-// EffectiveHairpin returns the mode that Hairpin and HairpinMode add up to.
-func (k KubeRouter) EffectiveHairpin() Hairpin {
-	if k.HairpinMode || k.Hairpin == "" {
-		return HairpinEnabled
-	}
-	return k.Hairpin
-}
+// EffectiveHairpin returns the mode in force. Hairpin wins over HairpinMode.
+func (k KubeRouter) EffectiveHairpin() Hairpin { return cmp.Or(k.Hairpin, HairpinEnabled) }
 
 // Calico has no effect. It is read because files written for k0s carry it.
 type Calico struct {

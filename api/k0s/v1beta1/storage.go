@@ -22,7 +22,8 @@ type Storage struct {
 
 // Etcd configures the managed etcd member, or points to an external cluster.
 type Etcd struct {
-	// PeerAddress is where other members reach this one. Empty lets the daemon choose.
+	// PeerAddress is the IP address or name at which other members reach this
+	// one. Empty lets the daemon choose.
 	PeerAddress     string           `json:"peerAddress,omitempty"`
 	CA              CA               `json:"ca,omitzero"`
 	ExternalCluster *ExternalCluster `json:"externalCluster,omitempty"`
