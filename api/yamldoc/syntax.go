@@ -15,16 +15,16 @@ func parse(data []byte) ([]*yaml.Node, *fault) {
 	if problem != nil {
 		return nil, problem
 	}
-	roots, err := parseText(text)
+	roots, err := parseStream(strings.NewReader(text))
 	if err != nil {
 		return nil, explain(text, err)
 	}
 	return roots, nil
 }
 
-func parseText(text string) ([]*yaml.Node, error) {
+func parseStream(text io.Reader) ([]*yaml.Node, error) {
 	var roots []*yaml.Node
-	decoder := yaml.NewDecoder(strings.NewReader(text))
+	decoder := yaml.NewDecoder(text)
 	for {
 		var doc yaml.Node
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
@@ -41,7 +41,7 @@ func explain(text string, err error) *fault {
 	lines := strings.SplitAfter(strings.TrimSuffix(text, "\n"), "\n")
 	index := firstBadLine(lines)
 	problem := parserPrefix.ReplaceAllString(err.Error(), "")
-	return &fault{line: index + 1, message: syntaxAdvice(problem, lines[index])}
+	return &fault{line: index + 1, message: syntaxAdvice(problem, lines[max(0, index-1)], lines[index])}
 }
 
 var parserPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
@@ -50,16 +50,45 @@ var parserPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 // names the line where the enclosing section starts, often far above, so this
 // searches for the shortest beginning of the file that fails in the same way.
 func firstBadLine(lines []string) int {
-	failure := func(count int) string {
+	attempt := func(count int) (failure string, linesRead int) {
 		// On line 1 the parser falls back to the position at which it
 		// stopped, which differs between attempts. So keep line 1 empty.
-		if _, err := parseText("\n" + strings.Join(lines[:count], "")); err != nil {
-			return err.Error()
+		reader := &lineReader{current: "\n", lines: lines[:count]}
+		if _, err := parseStream(reader); err != nil {
+			failure = err.Error()
 		}
-		return ""
+		return failure, count - len(reader.lines)
 	}
-	whole := failure(len(lines))
-	return sort.Search(len(lines)-1, func(i int) bool { return failure(i+1) == whole })
+	whole, linesRead := attempt(len(lines))
+	failsAlike := func(count int) bool {
+		failure, _ := attempt(count)
+		return failure == whole
+	}
+	// The mistake is nearly always just above where the parser stopped.
+	bad, span := max(1, linesRead), 1
+	for span < bad && failsAlike(bad-span) {
+		bad, span = bad-span, span*2
+	}
+	good := max(0, bad-span)
+	return good + sort.Search(bad-good-1, func(i int) bool { return failsAlike(good + i + 1) })
+}
+
+// lineReader hands out a line at a time, which shows how far a parser got.
+type lineReader struct {
+	current string
+	lines   []string
+}
+
+func (r *lineReader) Read(p []byte) (int, error) {
+	for r.current == "" {
+		if len(r.lines) == 0 {
+			return 0, io.EOF
+		}
+		r.current, r.lines = r.lines[0], r.lines[1:]
+	}
+	n := copy(p, r.current)
+	r.current = r.current[n:]
+	return n, nil
 }
 
 const (
@@ -89,13 +118,17 @@ var syntaxHints = []struct{ problem, advice string }{
 	{"expected <document start>", `this line is outside the document; indent it like the first key, or remove it`},
 }
 
-func syntaxAdvice(problem, line string) string {
+func syntaxAdvice(problem, above, line string) string {
 	indentation := line[:len(line)-len(strings.TrimLeft(line, " \t-"))]
 	switch {
 	case strings.Contains(indentation, "\t"):
 		return tabAdvice
 	case strings.ContainsAny(line, oddBlanks):
 		return oddBlankHint
+	case strings.Contains(above, ":\u00a0"):
+		return "the line above has a non-breaking space after its colon; retype it as a plain space"
+	case strings.HasPrefix(strings.TrimSpace(line), "```"):
+		return "a Markdown code fence was copied with the text; remove the lines of backquotes"
 	}
 	for _, hint := range syntaxHints {
 		if strings.Contains(problem, hint.problem) {

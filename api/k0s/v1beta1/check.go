@@ -145,12 +145,3 @@ func isIP(text string) bool {
 	addr, err := netip.ParseAddr(text)
 	return err == nil && addr.Zone() == ""
 }
-
-func (c *checker) host(at path, text string) {
-	switch {
-	case isIP(text):
-		c.hostIP(at, text)
-	case !isHostName(text):
-		c.invalid(at, "%s is not an IP address or a DNS name; write one such as 192.0.2.10 or k8s.example.com", quote(text))
-	}
-}

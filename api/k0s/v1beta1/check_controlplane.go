@@ -31,8 +31,10 @@ func (c *checker) checkExternalAddress(at path, address string) {
 		c.invalid(at, "must not be a URL; give only the host and an optional port, such as k8s.example.com:6443")
 	case port == 0:
 		c.invalid(at, "%s has no valid port after the colon; use 1 to %d, or leave the port out", quote(address), maxPort)
-	default:
-		c.host(at, host)
+	case isIP(host):
+		c.hostIP(at, host)
+	case !isHostName(host):
+		c.invalid(at, "%s is not an IP address or a DNS name; write one such as 192.0.2.10 or k8s.example.com", quote(host))
 	}
 }
 

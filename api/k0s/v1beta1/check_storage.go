@@ -49,7 +49,7 @@ func (s Storage) managesEtcd() bool { return s.Type != StorageKine && s.Etcd.Ext
 func (c *checker) checkEtcd() {
 	etcd := c.spec.Storage.Etcd
 	if etcd.PeerAddress != "" {
-		c.host("spec.storage.etcd.peerAddress", etcd.PeerAddress)
+		c.hostIP("spec.storage.etcd.peerAddress", etcd.PeerAddress)
 	}
 	c.checkCA("spec.storage.etcd.ca", etcd.CA)
 	c.checkArgs("spec.storage.etcd", etcd.Args)

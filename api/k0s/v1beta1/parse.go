@@ -83,7 +83,8 @@ func (c *checker) isClusterConfig() bool {
 	case strings.HasPrefix(apiVersion, "k0sctl.") || kind != ClusterConfigKind && c.node.Get("spec").Get("hosts").Has(""):
 		c.invalid("", k0sctlAdvice)
 		return false
-	case kind != "" && !strings.EqualFold(kind, ClusterConfigKind):
+	// Old files, and those that k0sctl generated, say Cluster.
+	case kind != "" && !strings.EqualFold(kind, ClusterConfigKind) && !strings.EqualFold(kind, "Cluster"):
 		c.invalid("kind", "%s is not %s; check that this is the right file, or correct the kind", quote(kind), ClusterConfigKind)
 		return apiVersion == APIVersion
 	case apiVersion != "" && !strings.EqualFold(apiVersion, APIVersion):

@@ -22,7 +22,7 @@ type Storage struct {
 
 // Etcd configures the managed etcd member, or points to an external cluster.
 type Etcd struct {
-	// PeerAddress is the IP address or name at which other members reach this
+	// PeerAddress is the IP address at which other members reach this
 	// one. Empty lets the daemon choose.
 	PeerAddress     string           `json:"peerAddress,omitempty"`
 	CA              CA               `json:"ca,omitzero"`

@@ -1,0 +1,86 @@
+package v1beta1
+
+import "testing"
+
+func wantFindings(t *testing.T, unsupported bool, rules []rule) {
+	t.Helper()
+	for _, r := range rules {
+		_, findings := mustParse(t, "spec: {"+r.spec+"}")
+		r.check(t, findings)
+		for _, finding := range findings {
+			wantEqual(t, r.spec+" blocks a start", finding.Kind == Unsupported, unsupported)
+		}
+	}
+}
+
+func TestNotices(t *testing.T) {
+	wantFindings(t, false, []rule{
+		{"podSecurityPolicy: {defaultPolicy: a}", "podSecurityPolicy", "no effect"},
+		{"telemetry: {interval: 10m}", "interval", "no effect"},
+		{"api: {tunneledNetworkingMode: false}", "tunneledNetworkingMode", "no effect"},
+		{"telemetry: {enabled: true}", "telemetry.enabled", "no telemetry"},
+		{"konnectivity: {adminPort: 1}", "adminPort", "no effect"},
+		{"featureGates: [{name: A}]", "enabled", "turns the gate off"},
+		{"installConfig: {users: {konnectivityUser: a}}", "konnectivityUser", "no effect"},
+		{"installConfig: {users: {etcdUser: a}}, storage: {type: kine}", "etcdUser", "no effect"},
+		{"installConfig: {users: {kineUser: a}}, storage: {type: etcd}", "kineUser", "no effect"},
+		{"extensions: {storage: {create_default_storage_class: true}}", "create_default_storage_class", "no effect"},
+
+		{"images: {repository: registry.example.com}", "repository", "without images"},
+		{"images: {default_pull_policy: Never}", "default_pull_policy", "without images"},
+		{"images: {coredns: {version: 1.10}}", "coredns", "without images"},
+		{"images: {kubeproxy: {image: mine, version: v1.37.0}}", "kubeproxy", "without images"},
+
+		{"storage: {kine: {dataSource: 'mysql://h'}}", "kine", "selects kine"},
+		{"storage: {type: etcd, kine: {dataSource: 'nats://h'}}", "kine", "type is etcd"},
+		{"storage: {type: kine, etcd: {peerAddress: 192.0.2.1}}", "etcd", "type is kine"},
+		{"storage: {etcd: {rawArgs: [--a], externalCluster: {etcdPrefix: a, endpoints: [a]}}}", "etcd", "externalCluster"},
+
+		{"network: {serviceCIDR: 10.96.0.1/12}", "serviceCIDR", "is read as 10.96.0.0/12"},
+		{"network: {calico: {wireguard: true}}", "calico", "not calico"},
+		{"network: {provider: custom, kuberouter: {mtu: 1400}}", "kuberouter", "custom"},
+		{"network: {dualStack: {IPv6podCIDR: 'fd00::/108'}}", "dualStack", "not enabled"},
+		{"network: {controlPlaneLoadBalancing: {keepalived: {vrrpInstances: [{}]}}}", "keepalived", "not enabled"},
+		{router("metricsPort: 1"), "metricsPort", "no kube-router"},
+		{router("ipMasq: true"), "ipMasq", "always masquerades"},
+		{router("extraArgs: {v: 1}"), "extraArgs", "no kube-router"},
+		{router("rawArgs: [--v]"), "rawArgs", "no kube-router"},
+		{router(validPatches), "patches", "no kube-router"},
+		{router("autoMTU: false"), "autoMTU", "without mtu"},
+		{router("autoMTU: true, mtu: 1400"), ".mtu", "autoMTU"},
+		{router("hairpinMode: true, hairpin: Disabled"), "hairpinMode", "precedence"},
+
+		{proxy(validPatches), "patches", "DaemonSet"},
+		{proxy("iptables: {masqueradeAll: true}"), "iptables", "the mode is nftables"},
+		{proxy("mode: ipvs, iptables: {syncPeriod: 1m}"), "iptables", "the mode is ipvs"},
+		{proxy("mode: iptables, nftables: {syncPeriod: 1m}"), "nftables", "the mode is iptables"},
+		{proxy("ipvs: {tcpTimeout: 1m}"), "ipvs", "the mode is nftables"},
+		{proxy("disabled: true, mode: ipvs"), "kubeProxy", "disabled"},
+
+		{nodeLocal("type: Traefik"), "type", "built in"},
+		{nodeLocal("traefik: {apiServerBindPort: 1}"), "traefik.apiServerBindPort", "envoyProxy"},
+		{nodeLocal("envoyProxy: {konnectivityServerBindPort: 1}"), "konnectivityServerBindPort", "no effect"},
+		{nodeLocal("envoyProxy: {image: {image: mine}}"), "envoyProxy.image", "without images"},
+	})
+}
+
+func TestUnsupported(t *testing.T) {
+	wantFindings(t, true, []rule{
+		{dualStack("IPv6podCIDR: 'fd00::/108', IPv6serviceCIDR: 'fd01::/108'"), "dualStack.enabled", "dual stack"},
+		{"api: {address: '2001:db8::1'}", "api.address", "IPv6"},
+		{"storage: {etcd: {peerAddress: '2001:db8::1'}}", "peerAddress", "IPv6"},
+		{validVRRP(""), "controlPlaneLoadBalancing.enabled", "virtual IPs"},
+		{helm("repositories: [{name: a, url: 'oci://a'}]"), "repositories", "Helm"},
+		{chart("version: 1.10"), "charts", "Helm"},
+		{"extensions: {storage: {type: openebs_local_storage}}", "storage.type", "storage extension"},
+		{"network: {coreDNS: {" + validPatches + "}}", "coreDNS.patches", "patches"},
+		{"metricsServer: {" + validPatches + "}", "metricsServer.patches", "patches"},
+	})
+}
+
+func TestIPv6OnlyIsValidWithItsGate(t *testing.T) {
+	_, findings, err := Parse("k0s.yaml", []byte("spec: {network: {podCIDR: 'fd00::/108', serviceCIDR: 'fd01::/108'}}"), IPv6SingleStack)
+	if err != nil || len(findings) != 2 || findings[0].Kind != Unsupported || findings[1].Kind != Unsupported {
+		t.Errorf("got %v, %v; want both ranges marked unsupported", findings, err)
+	}
+}
