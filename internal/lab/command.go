@@ -114,7 +114,7 @@ func inForeground() bool {
 	if err != nil {
 		return false
 	}
-	defer func() { _ = terminal.Close() }()
+	defer terminal.Close()
 	group, err := unix.IoctlGetUint32(int(terminal.Fd()), unix.TIOCGPGRP)
 	return err == nil && int(group) == unix.Getpgrp()
 }

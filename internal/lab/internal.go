@@ -16,12 +16,12 @@ const (
 // Only during initialisation can the main goroutine be tied to the first thread. The keeper
 // needs that because hosts die with the thread that started them; see also hostinit.Main.
 func init() {
-	if role := programRole(); role == keeperRole || role == hostinit.Role {
+	if role := programName(); role == keeperRole || role == hostinit.Role {
 		runtime.LockOSThread()
 	}
 }
 
-func programRole() string {
+func programName() string {
 	if len(os.Args) == 0 {
 		return ""
 	}
@@ -33,7 +33,7 @@ func programRole() string {
 func RunInternal() {
 	var code int
 	var err error
-	switch programRole() {
+	switch programName() {
 	case keeperRole:
 		err = runKeeper()
 	case hostinit.Role:

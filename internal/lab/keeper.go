@@ -50,6 +50,8 @@ type keeper struct {
 	keeperConfig
 	// machine is the network namespace that the lab was started from.
 	machine *os.File
+	// lifeline is set for an ephemeral lab.
+	lifeline *os.File
 	// origin is the cgroup that the keeper was started in.
 	origin   cgroup.Group
 	listener net.Listener
@@ -62,10 +64,9 @@ func runKeeper() error {
 	}
 	abandoned := make(chan struct{})
 	if k.Ephemeral {
-		lifeline := control.Inherited(lifelineFile, "lifeline")
 		go func() {
 			// A byte means Keep; the end of the pipe means the end of its owner.
-			if _, err := lifeline.Read(make([]byte, 1)); errors.Is(err, io.EOF) {
+			if _, err := k.lifeline.Read(make([]byte, 1)); errors.Is(err, io.EOF) {
 				close(abandoned)
 			}
 		}()
@@ -87,6 +88,9 @@ func runKeeper() error {
 func (k *keeper) setup(config keeperConfig) (err error) {
 	k.keeperConfig = config
 	k.machine = control.Inherited(machineNetworkFile, "the machine's network")
+	if k.Ephemeral {
+		k.lifeline = control.Inherited(lifelineFile, "lifeline")
+	}
 	if k.origin, err = cgroup.Of(os.Getpid()); err != nil {
 		return err
 	}

@@ -15,7 +15,9 @@ import (
 	"io/fs"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -77,7 +79,7 @@ func Create(ctx context.Context, spec Spec) (*Lab, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the hosts' executable: %w", err)
 	}
-	defer func() { _ = executable.Close() }()
+	defer executable.Close()
 	if err := checkStatic(executable); err != nil {
 		return nil, err
 	}
@@ -87,12 +89,15 @@ func Create(ctx context.Context, spec Spec) (*Lab, error) {
 		return nil, err
 	}
 	defer unlock()
-	if _, err := l.keeperPID(ctx); err == nil {
+	// Giving up between here and build would leave the claimed directory behind.
+	steady, cancel := context.WithTimeout(context.WithoutCancel(ctx), removalTimeout)
+	defer cancel()
+	if _, err := l.keeperPID(steady); err == nil {
 		return nil, fmt.Errorf("lab %s %w; remove it with `%s`, or choose another name", l.name, ErrExists, Hint(l.name, "down"))
 	} else if !errors.Is(err, ErrNotRunning) {
 		return nil, err
 	}
-	if err := l.dir.clear(ctx); err != nil {
+	if err := l.dir.clear(steady); err != nil {
 		return nil, err
 	}
 	if err := l.build(ctx, spec, executable); err != nil {
@@ -119,6 +124,9 @@ func (l *Lab) build(ctx context.Context, spec Spec, executable io.Reader) error 
 	}
 	// The keeper comes before the slow copy, so that it can clean up if this process is killed.
 	rec := &record{Format: recordFormat, Egress: spec.Egress, Nameservers: spec.Nameservers, Ephemeral: spec.Ephemeral}
+	if err := l.save(rec); err != nil {
+		return err
+	}
 	if err := l.startKeeper(ctx, rec); err != nil {
 		return err
 	}
@@ -169,13 +177,19 @@ func (l *Lab) Name() string { return l.name }
 func (l *Lab) Dir() string { return string(l.dir) }
 
 // Hint is the command line that runs a lab command on the named lab.
-func Hint(name, command string) string {
-	line := "atoll lab " + command
-	if name != DefaultName {
-		line += " --name " + name
-	}
+func Hint(name, command string, args ...string) string {
+	words := []string{"sudo"}
 	if dir := os.Getenv(DirEnv); dir != "" {
-		line = DirEnv + "=" + dir + " " + line
+		words = append(words, DirEnv+"="+dir)
 	}
-	return "sudo " + line
+	// A freshly built atoll is not on the PATH.
+	program := "atoll"
+	if filepath.Base(programName()) == program {
+		program = programName()
+	}
+	words = append(words, program, "lab", command)
+	if name != DefaultName {
+		words = append(words, "--name", name)
+	}
+	return strings.Join(append(words, args...), " ")
 }

@@ -160,7 +160,16 @@ func killKeeper(t *testing.T, l *Lab) {
 	pid, err := l.keeperPID(t.Context())
 	must(t, err)
 	must(t, syscall.Kill(pid, syscall.SIGKILL))
-	awaitEnd(t, pid)
+	// Its last thread leaves the cgroup only after its ports are closed.
+	group, err := l.dir.findCgroup()
+	must(t, err)
+	eventually(t, func() error {
+		pids, err := group.Child("keeper").PIDs()
+		if len(pids) > 0 {
+			return errors.New("the keeper lives")
+		}
+		return err
+	})
 }
 
 // greet answers every connection to address with the greeting. enter picks the network.

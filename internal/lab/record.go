@@ -22,10 +22,8 @@ type record struct {
 	Egress      bool
 	Nameservers []netip.AddrPort
 	Ephemeral   bool
-	// EnabledControllers are the cgroup v2 controllers that were off at the top until this lab needed them.
-	EnabledControllers []string
-	Hosts              []hostRecord
-	Forwards           []Forward
+	Hosts       []hostRecord
+	Forwards    []Forward
 }
 
 type hostRecord struct {

@@ -82,13 +82,7 @@ func (d labDir) endProcesses(ctx context.Context) (found bool, err error) {
 	if err != nil || len(group) == 0 {
 		return false, err
 	}
-	if err := group.Destroy(ctx); err != nil {
-		return true, err
-	}
-	if rec, unreadable := d.readRecord(); unreadable == nil {
-		err = cgroup.Withdraw(rec.EnabledControllers)
-	}
-	return true, err
+	return true, group.Destroy(ctx)
 }
 
 func (d labDir) findCgroup() (cgroup.Group, error) {

@@ -3,6 +3,7 @@ package lab
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"os"
@@ -11,6 +12,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"atoll.dev/atoll/internal/lab/cgroup"
 )
@@ -109,6 +113,20 @@ func TestEphemeralLabGoesWithItsOwner(t *testing.T) {
 	must(t, owner.Process.Kill())
 	awaitEnd(t, init, keeper)
 	must(t, leftovers(l.dir))
+}
+
+func TestLabHoldsNoPipeOfItsMaker(t *testing.T) {
+	reader, writer, err := os.Pipe()
+	must(t, err)
+	defer reader.Close()
+	// A shell's or make's descriptors are not closed on exec.
+	leaked, err := unix.FcntlInt(writer.Fd(), unix.F_DUPFD, 100)
+	must(t, err)
+	newHost(t)
+	must(t, errors.Join(unix.Close(leaked), writer.Close(), reader.SetReadDeadline(time.Now().Add(10*time.Second))))
+	if _, err := reader.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("the pipe is still open: %v", err)
+	}
 }
 
 func TestCreateReplacesOnlyADeadLab(t *testing.T) {

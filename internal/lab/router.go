@@ -88,9 +88,9 @@ func (l *Lab) ensureKeeper(ctx context.Context, rec *record) error {
 	return nil
 }
 
-// startKeeper needs the lock, and saves rec.
+// startKeeper needs the lock.
 func (l *Lab) startKeeper(ctx context.Context, rec *record) error {
-	group, err := l.createKeeperCgroup(rec)
+	group, err := l.createKeeperCgroup()
 	if err != nil {
 		return err
 	}
@@ -98,14 +98,14 @@ func (l *Lab) startKeeper(ctx context.Context, rec *record) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = machine.Close() }()
+	defer machine.Close()
 	files := []*os.File{machineNetworkFile: machine}
 	if rec.Ephemeral {
 		keeperEnd, ourEnd, err := os.Pipe()
 		if err != nil {
 			return err
 		}
-		defer func() { _ = keeperEnd.Close() }()
+		defer keeperEnd.Close()
 		files = append(files, keeperEnd)
 		l.replaceLifeline(ourEnd)
 	}
@@ -116,15 +116,9 @@ func (l *Lab) startKeeper(ctx context.Context, rec *record) error {
 	}.Launch(ctx)
 }
 
-func (l *Lab) createKeeperCgroup(rec *record) (cgroup.Group, error) {
+func (l *Lab) createKeeperCgroup() (cgroup.Group, error) {
 	name, err := l.dir.cgroupName()
 	if err != nil {
-		return nil, err
-	}
-	if rec.EnabledControllers, err = cgroup.Missing(); err != nil {
-		return nil, err
-	}
-	if err := l.save(rec); err != nil {
 		return nil, err
 	}
 	group, err := cgroup.Create(name)

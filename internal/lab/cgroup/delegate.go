@@ -14,7 +14,12 @@ import (
 // On cgroup v2 a group has only the controllers that its parent passes down,
 // and a group that holds processes cannot pass any down, unless it is the machine's root.
 
-const subtreeControl = "cgroup.subtree_control"
+const (
+	subtreeControl = "cgroup.subtree_control"
+	// borrowedPrefix begins the name of an empty child group that records a controller turned
+	// on at the top for its parent's sake. Unlike a file, it lasts exactly as long as the change.
+	borrowedPrefix = "borrowed-"
+)
 
 var neededControllers = []string{"cpu", "cpuset", "memory", "pids"}
 
@@ -32,35 +37,52 @@ func (g Group) Delegate() error {
 	return nil
 }
 
-// Missing lists the controllers that Create will have to turn on at the top of a v2 hierarchy.
-func Missing() ([]string, error) {
-	memberships, err := membershipsOf(os.Getpid())
-	if err != nil || !memberships[0].Sole() {
+// createDelegated makes a v2 group below the nearest ancestor of dir that passes
+// down the needed controllers, or else at the top, where it turns them on.
+func createDelegated(dir, name string) (Group, error) {
+	missing, err := withheld(dir)
+	if err != nil {
 		return nil, err
 	}
-	return withheld(Top)
+	if len(missing) > 0 && dir != Top {
+		return createDelegated(filepath.Dir(dir), name)
+	}
+	g := Group{dir}.Child(name)
+	if err := g.Make(); err != nil {
+		return nil, err
+	}
+	for _, controller := range missing {
+		if err := g.Child(borrowedPrefix + controller).Make(); err != nil {
+			return nil, err
+		}
+	}
+	if len(missing) > 0 {
+		if err := enableAtTop(missing); err != nil {
+			return nil, err
+		}
+	}
+	return g, g.Delegate()
 }
 
-// Withdraw turns off the controllers that Missing listed, but for those that another group passes down by now.
-func Withdraw(controllers []string) error {
+// borrowed lists the controllers that were turned on at the top for g.
+func (g Group) borrowed() []string {
+	if len(g) != 1 || filepath.Dir(g[0]) != Top {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(neededControllers), func(controller string) bool {
+		_, err := os.Stat(filepath.Join(g[0], borrowedPrefix+controller))
+		return err != nil
+	})
+}
+
+// giveBack turns controllers off at the top, but for those that another group passes down by now.
+func giveBack(controllers []string) error {
 	for _, controller := range controllers {
 		if err := setControllers(Top, "-", []string{controller}); err != nil && !errors.Is(err, unix.EBUSY) {
 			return err
 		}
 	}
 	return nil
-}
-
-func delegatingAncestor(dir string) (string, error) {
-	for ; ; dir = filepath.Dir(dir) {
-		missing, err := withheld(dir)
-		if err != nil || len(missing) == 0 {
-			return dir, err
-		}
-		if dir == Top {
-			return dir, enableAtTop(missing)
-		}
-	}
 }
 
 func enableAtTop(controllers []string) error {

@@ -38,8 +38,9 @@ func (g Group) PIDs() ([]int, error) {
 	return slices.Compact(pids), nil
 }
 
-// Destroy kills every process in g and below it, and removes the groups.
+// Destroy kills every process in g and below it, removes the groups, and undoes what Create did to the top.
 func (g Group) Destroy(ctx context.Context) error {
+	borrowed := g.borrowed()
 	retry := time.NewTicker(10 * time.Millisecond)
 	defer retry.Stop()
 	for {
@@ -47,7 +48,9 @@ func (g Group) Destroy(ctx context.Context) error {
 			return err
 		}
 		err := g.remove()
-		if !errors.Is(err, unix.EBUSY) {
+		if err == nil {
+			return giveBack(borrowed)
+		} else if !errors.Is(err, unix.EBUSY) {
 			return err
 		}
 		select {

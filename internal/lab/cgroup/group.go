@@ -33,20 +33,12 @@ func Create(name string) (Group, error) {
 	var parent Group
 	for _, m := range memberships {
 		if m.Sole() {
-			if m.dir, err = delegatingAncestor(m.dir); err != nil {
-				return nil, err
-			}
+			return createDelegated(m.dir, name)
 		}
 		parent = append(parent, m.dir)
 	}
 	g := parent.Child(name)
-	if err := g.Make(); err != nil {
-		return nil, err
-	}
-	if memberships[0].Sole() {
-		return g, g.Delegate()
-	}
-	return g, nil
+	return g, g.Make()
 }
 
 // Find returns the group of this name, wherever it was created. It is empty if there is none.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -45,12 +46,12 @@ func (c Child[Config]) Launch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = log.Close() }()
+	defer log.Close()
 	report, childEnd, err := os.Pipe()
 	if err != nil {
 		return err
 	}
-	defer func() { _ = report.Close() }()
+	defer report.Close()
 
 	cmd := &exec.Cmd{
 		Path: Self, Args: []string{c.Role, c.Label}, Env: []string{}, Dir: "/",
@@ -94,10 +95,30 @@ func Setup[Config any](fn func(Config) error) error {
 	if err == nil {
 		err = fn(config)
 	}
+	if err == nil {
+		err = closeStrays()
+	}
 	return errors.Join(err, json.NewEncoder(report).Encode(replyOf(struct{}{}, err)), report.Close())
 }
 
-// Inherited returns the child's copy of Files[index].
+// closeStrays drops what leaked in from the user's shell. A pipe or a lock
+// that stayed open for the lab's life would keep its other users waiting.
+func closeStrays() error {
+	open, err := os.ReadDir("/proc/self/fd")
+	for _, entry := range open {
+		fd, notNumber := strconv.Atoi(entry.Name())
+		if notNumber != nil || fd < firstInheritedFD {
+			continue
+		}
+		// All that Go opens, and all that Inherited took, is marked.
+		if flags, closed := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); closed == nil && flags&unix.FD_CLOEXEC == 0 {
+			err = errors.Join(err, unix.Close(fd))
+		}
+	}
+	return err
+}
+
+// Inherited returns the child's copy of Files[index]. It must be called during Setup.
 func Inherited(index int, name string) *os.File {
 	unix.CloseOnExec(firstInheritedFD + index)
 	return os.NewFile(uintptr(firstInheritedFD+index), name)

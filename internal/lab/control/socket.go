@@ -47,7 +47,7 @@ func withShortName(path string, fn func(*net.UnixAddr) error) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = dir.Close() }()
+	defer dir.Close()
 	return fn(&net.UnixAddr{Net: "unix", Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))})
 }
 
@@ -114,7 +114,7 @@ func Call[Response, Request any](ctx context.Context, path string, request Reque
 	if err != nil {
 		return response, 0, explain(ctx, err)
 	}
-	defer func() { _ = conn.Close() }()
+	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
 	if pid, err = peerPID(conn); err != nil {

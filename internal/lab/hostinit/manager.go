@@ -98,7 +98,7 @@ func (m *manager) start() error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = null.Close() }()
+	defer null.Close()
 	m.pid, err = syscall.ForkExec(Executable, append([]string{Executable}, m.service.Args...), &syscall.ProcAttr{
 		Env:   []string{"PATH=" + SearchPath},
 		Files: []uintptr{null.Fd(), os.Stdout.Fd(), os.Stderr.Fd()},

@@ -60,7 +60,7 @@ func ask(outside Dialer, server netip.AddrPort, query []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = conn.Close() }()
+	defer conn.Close()
 	if err := conn.SetDeadline(time.Now().Add(dnsPatience)); err != nil {
 		return nil, err
 	}

@@ -20,7 +20,7 @@ func Contents(dir string, keep ...string) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = parent.Close() }()
+	defer parent.Close()
 	mount, err := mountID(parent)
 	if err != nil {
 		return err
@@ -36,7 +36,7 @@ func empty(parent *os.File, name, mount string, keep []string) error {
 		return &fs.PathError{Op: "open", Path: path, Err: err}
 	}
 	dir := os.NewFile(uintptr(fd), path)
-	defer func() { _ = dir.Close() }()
+	defer dir.Close()
 
 	if id, err := mountID(dir); err != nil {
 		return err
