@@ -85,8 +85,8 @@ func (d labDir) cgroupName() (string, error) {
 
 // resolve follows the links in as much of path as exists.
 func resolve(path string) string {
-	if real, err := filepath.EvalSymlinks(path); err == nil {
-		return real
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
 	}
 	return filepath.Join(resolve(filepath.Dir(path)), filepath.Base(path))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 
 	"atoll.dev/atoll/internal/host/layout"
@@ -39,6 +40,10 @@ func Up(ctx context.Context, spec Spec, progress io.Writer) (*lab.Lab, error) {
 	l, err := lab.Create(ctx, lab.Spec{Name: spec.Name, Executable: spec.Executable, Egress: spec.Egress, Ephemeral: true})
 	if err != nil {
 		return nil, err
+	}
+	// Loading the module would send the machine's own bridges through its firewall, so that is the user's choice.
+	if _, err := os.Stat("/proc/sys/net/bridge"); err != nil && !p.ownCNI {
+		fmt.Fprintln(progress, "Warning: pods cannot reach Services on their own node until you run `sudo modprobe br_netfilter`")
 	}
 	b := builder{plan: p, lab: l, progress: progress}
 	err = watchingDaemons(ctx, l, b.build)

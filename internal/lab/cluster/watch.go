@@ -28,14 +28,18 @@ func watchingDaemons(ctx context.Context, l *lab.Lab, work func(context.Context)
 	}
 	workCtx, stop := context.WithCancel(ctx)
 	defer stop()
-	done := make(chan error, 1)
-	go func() { done <- work(workCtx) }()
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		err = work(workCtx)
+	}()
 
 	tick := time.NewTicker(checkInterval)
 	defer tick.Stop()
 	for {
 		select {
-		case err := <-done:
+		case <-done:
 			if err == nil || errors.Is(ctx.Err(), context.Canceled) {
 				return err
 			}
