@@ -16,9 +16,10 @@ type Flags map[string]string
 func (f Flags) Args(extra map[string]string, raw ...string) []string {
 	merged := maps.Clone(f)
 	maps.Copy(merged, extra)
-	// Gates add up, where every other flag is replaced.
-	if ours, theirs := f[featureGates], extra[featureGates]; ours != "" && theirs != "" {
-		merged[featureGates] = theirs + "," + ours
+	for _, name := range cumulative {
+		if ours, theirs := f[name], extra[name]; ours != "" {
+			merged[name] = strings.TrimPrefix(theirs+","+ours, ",")
+		}
 	}
 	var args []string
 	for _, name := range slices.Sorted(maps.Keys(merged)) {
@@ -28,6 +29,10 @@ func (f Flags) Args(extra map[string]string, raw ...string) []string {
 }
 
 const featureGates = "feature-gates"
+
+// These lists add up, where every other flag is replaced. Whoever
+// enables an admission plugin does not mean to lose NodeRestriction.
+var cumulative = []string{featureGates, "enable-admission-plugins"}
 
 // SetFeatureGates adds the flag, unless there are no gates.
 func (f Flags) SetFeatureGates(gates map[string]bool) {

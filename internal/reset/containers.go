@@ -15,7 +15,7 @@ import (
 
 	"atoll.dev/atoll/internal/host/datadir"
 	"atoll.dev/atoll/internal/host/layout"
-	"atoll.dev/atoll/internal/worker/netnames"
+	"atoll.dev/atoll/internal/host/netnames"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"github.com/google/nftables/userdata"
 
 	"atoll.dev/atoll/internal/host/firewall"
-	"atoll.dev/atoll/internal/worker/netnames"
+	"atoll.dev/atoll/internal/host/netnames"
 )
 
 func isOwnTable(t *nftables.Table) bool { return t.Name == netnames.Table }

@@ -44,7 +44,9 @@ type Program struct {
 	User account.Account
 	// Needs names the components whose problems explain this one's.
 	Needs []string
-	// Probe says whether the running process does its job.
+	// Before, if set, holds each start back until it returns.
+	Before func(ctx context.Context)
+	// Probe says whether the running process does its job. Without one, running is enough.
 	Probe       func(ctx context.Context) error
 	StopTimeout time.Duration
 }
@@ -61,6 +63,9 @@ type Process struct {
 
 // Start runs p, and again whenever it exits, until the group stops.
 func (g *Group) Start(p Program) *Process {
+	if p.Probe == nil {
+		p.Probe = func(context.Context) error { return nil }
+	}
 	proc := &Process{program: p, group: g, restart: NewTrigger(), ready: make(chan struct{})}
 	proc.markReady = sync.OnceFunc(func() { close(proc.ready) })
 	g.Health.Expect(p.Name, p.Needs...)
@@ -149,6 +154,16 @@ func exitProblem(err error, reason string) error {
 }
 
 func (p *Process) runOnce(ctx context.Context, out *output) error {
+	if p.program.Before != nil {
+		p.program.Before(ctx)
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	select {
+	case <-p.restart: // this start answers it
+	default:
+	}
 	cmd := p.command(out)
 	if err := cmd.Start(); err != nil {
 		return err

@@ -5,6 +5,7 @@ package identity
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"time"
@@ -64,24 +65,29 @@ func (r Records) Pin(name string) (Pin, bool) {
 	return Pin{}, false
 }
 
-// Decode reads the records. One that does not parse is an error, as ignoring it would free its name.
+// Decode reads the records. One that does not parse is an error, as
+// ignoring it would free its name; the others are returned all the same.
 func Decode(configMaps []*corev1.ConfigMap) (Records, error) {
 	var r Records
+	var problems []error
 	for _, cm := range configMaps {
-		var err error
-		switch data := []byte(cm.Data[dataKey]); cm.Labels[Label] {
+		switch cm.Labels[Label] {
 		case kindNode:
-			r.Pins = append(r.Pins, Pin{})
-			err = json.Unmarshal(data, &r.Pins[len(r.Pins)-1])
+			problems = append(problems, decodeInto(&r.Pins, cm))
 		case kindController:
-			r.Controllers = append(r.Controllers, Controller{})
-			err = json.Unmarshal(data, &r.Controllers[len(r.Controllers)-1])
-		}
-		if err != nil {
-			return r, fmt.Errorf("the ConfigMap %s/%s is damaged (%w); correct or delete it", cm.Namespace, cm.Name, err)
+			problems = append(problems, decodeInto(&r.Controllers, cm))
 		}
 	}
-	return r, nil
+	return r, errors.Join(problems...)
+}
+
+func decodeInto[T Pin | Controller](list *[]T, cm *corev1.ConfigMap) error {
+	var record T
+	if err := json.Unmarshal([]byte(cm.Data[dataKey]), &record); err != nil {
+		return fmt.Errorf("the ConfigMap %s/%s is damaged (%w); correct or delete it", cm.Namespace, cm.Name, err)
+	}
+	*list = append(*list, record)
+	return nil
 }
 
 // Registry reads and writes the records, never through a cache.

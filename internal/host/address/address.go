@@ -103,8 +103,8 @@ func (n Network) Choose(h Hints) (Choice, error) {
 	return Choice{}, errors.New("this host has no IPv4 address but loopback and container bridges; bring an interface up and give it one (no route or gateway is needed)")
 }
 
-// Settle chooses the address of the real host and remembers it in file for the next start.
-func Settle(file string, h Hints) (Choice, error) {
+// Recall chooses the address of the real host, minding the one remembered in file.
+func Recall(file string, h Hints) (Choice, error) {
 	network, err := Observe()
 	if err != nil {
 		return Choice{}, err
@@ -113,7 +113,12 @@ func Settle(file string, h Hints) (Choice, error) {
 	if text, err := os.ReadFile(file); err == nil {
 		h.Remembered, _ = netip.ParseAddr(strings.TrimSpace(string(text)))
 	}
-	choice, err := network.Choose(h)
+	return network.Choose(h)
+}
+
+// Settle is Recall that remembers its choice for the next start.
+func Settle(file string, h Hints) (Choice, error) {
+	choice, err := Recall(file, h)
 	if err != nil {
 		return choice, err
 	}

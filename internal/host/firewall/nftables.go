@@ -9,7 +9,7 @@ import (
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
-	"atoll.dev/atoll/internal/worker/netnames"
+	"atoll.dev/atoll/internal/host/netnames"
 )
 
 // NoNftables reports whether err is how a kernel without nftables answers a request for its tables.

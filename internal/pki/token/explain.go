@@ -21,3 +21,8 @@ func (t Token) ExplainDial(err error) error {
 	}
 	return fmt.Errorf("cannot join at %s yet; check that the controller runs and that its port is open: %w", t.Server, err)
 }
+
+// Refused is the error for a token that its server does not accept.
+func (t Token) Refused() error {
+	return fmt.Errorf("%s refuses the %s: %w; make a new one with `atoll token create --role %s`", t.Server, t, ErrInvalid, t.Role)
+}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"net/url"
 	"strings"
 
@@ -163,4 +164,11 @@ func HostPort(server string) (string, error) {
 		return net.JoinHostPort(u.Hostname(), "443"), nil
 	}
 	return u.Host, nil
+}
+
+// ServerAddr returns the address in a server's URL, which is unset if that has a name instead.
+func ServerAddr(server string) netip.Addr {
+	hostPort, _ := HostPort(server)
+	addr, _ := netip.ParseAddrPort(hostPort)
+	return addr.Addr()
 }

@@ -16,6 +16,7 @@ import (
 
 	containerd "github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/images"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/errdefs"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -66,7 +67,9 @@ func NewImporter(client *containerd.Client, log *slog.Logger, pause Pause, dir, 
 }
 
 // EnsurePause imports the pause image if it is missing.
-func (im *Importer) EnsurePause(ctx context.Context) error { return im.pause.ensure(ctx, im.client) }
+func (im *Importer) EnsurePause(ctx context.Context) error {
+	return im.pause.ensure(namespaces.WithNamespace(ctx, Namespace), im.client)
+}
 
 // Sync imports each archive that is new, has changed, or has lost an image, and
 // unpins the images of archives that are gone. It names each archive that failed.
@@ -74,6 +77,7 @@ func (im *Importer) Sync(ctx context.Context) error {
 	if err := im.EnsurePause(ctx); err != nil {
 		return fmt.Errorf("import the pause image: %w", err)
 	}
+	ctx = namespaces.WithNamespace(ctx, Namespace)
 	archives, err := Archives(im.dir)
 	if err != nil {
 		return err

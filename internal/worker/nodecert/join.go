@@ -3,7 +3,6 @@ package nodecert
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -41,11 +40,10 @@ func (f Files) Join(ctx context.Context, g *supervise.Group, name string, t toke
 		if unknownSince.IsZero() {
 			unknownSince = time.Now()
 		}
-		refused := fmt.Errorf("%s refuses the %s: %w; make a new one with `atoll token create`", t.Server, t, token.ErrInvalid)
 		if time.Since(unknownSince) > unknownTokenGrace {
-			return supervise.Permanent(refused)
+			return supervise.Permanent(t.Refused())
 		}
-		return refused
+		return t.Refused()
 	})
 	if err != nil {
 		return id, err

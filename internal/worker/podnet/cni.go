@@ -2,7 +2,9 @@ package podnet
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -10,7 +12,7 @@ import (
 
 	"atoll.dev/atoll/internal/host/durable"
 	"atoll.dev/atoll/internal/host/layout"
-	"atoll.dev/atoll/internal/worker/netnames"
+	"atoll.dev/atoll/internal/host/netnames"
 )
 
 const cniVersion = "1.0.0"
@@ -83,6 +85,20 @@ func CheckPrecedence() error {
 			return fmt.Errorf("%s sorts before atoll's network configuration, so new pods use it instead; remove it, or set spec.network.provider to custom",
 				filepath.Join(layout.CNIConfigDir, name))
 		}
+	}
+	return nil
+}
+
+// CNIPresent reports whether our configuration is there and not empty.
+func CNIPresent() bool {
+	info, err := os.Stat(layout.CNIConfig)
+	return err == nil && info.Size() > 0
+}
+
+// RemoveCNI makes way for the user's network plugin.
+func RemoveCNI() error {
+	if err := os.Remove(layout.CNIConfig); !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 
 	"atoll.dev/atoll/internal/host/layout"
-	"atoll.dev/atoll/internal/worker/netnames"
+	"atoll.dev/atoll/internal/host/netnames"
 )
 
 // attachment is the part that we need of what the runtime records for each pod.

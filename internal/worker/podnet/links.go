@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"atoll.dev/atoll/internal/host/address"
-	"atoll.dev/atoll/internal/worker/netnames"
+	"atoll.dev/atoll/internal/host/netnames"
 )
 
 // ensureBridge makes the pods' bridge with a fixed hardware address. Left to itself a bridge

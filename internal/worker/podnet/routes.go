@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"atoll.dev/atoll/internal/host/address"
-	"atoll.dev/atoll/internal/worker/netnames"
+	"atoll.dev/atoll/internal/host/netnames"
 )
 
 // Connect makes the links and routes by which this node's pods and its peers' reach each other.

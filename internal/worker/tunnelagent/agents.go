@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,10 +22,12 @@ import (
 // Upstream's default for the packets that may queue for one connection.
 const queueLength = 150
 
-// Agents is a node's side of the tunnels. It is for one goroutine.
+// Agents is a node's side of the tunnels. It is safe for concurrent use.
 type Agents struct {
-	node    string
-	tls     *tls.Config
+	node string
+	tls  *tls.Config
+
+	mu      sync.Mutex
 	running map[string]*tunnel
 }
 
@@ -42,6 +45,8 @@ func New(node string, tlsConfig *tls.Config) *Agents {
 
 // Set opens a tunnel to each of servers, and closes all others.
 func (a *Agents) Set(servers []string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	for server, t := range a.running {
 		if !slices.Contains(servers, server) {
 			close(t.stop)
@@ -97,6 +102,8 @@ func (t *tunnel) noteFailure(ctx context.Context, desc *grpc.StreamDesc, conn *g
 
 // Check names each controller that there is no tunnel to.
 func (a *Agents) Check() error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	var problems []error
 	for _, server := range slices.Sorted(maps.Keys(a.running)) {
 		t := a.running[server]

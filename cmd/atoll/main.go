@@ -1,0 +1,39 @@
+// Command atoll turns Linux machines into Kubernetes clusters. The name that it
+// is started under picks the program: atoll itself, a tool, or a supervised server.
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+
+	"atoll.dev/atoll/internal/cli"
+	"atoll.dev/atoll/internal/component"
+	"atoll.dev/atoll/internal/lab"
+	"atoll.dev/atoll/internal/upstream"
+)
+
+var servers = map[string]func(args []string) int{
+	component.Etcd:              upstream.Etcd,
+	component.Kine:              upstream.Kine,
+	component.APIServer:         upstream.APIServer,
+	component.ControllerManager: upstream.ControllerManager,
+	component.Scheduler:         upstream.Scheduler,
+	component.Containerd:        upstream.Containerd,
+	component.Kubelet:           upstream.Kubelet,
+	component.NodeServices:      upstream.NodeServices,
+}
+
+func main() {
+	lab.RunInternal()
+	name, args := filepath.Base(os.Args[0]), os.Args[1:]
+	if server, ok := servers[name]; ok {
+		// ps and top would show "exe", after /proc/self/exe.
+		_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
+		os.Exit(server(args))
+	}
+	if tool := strings.TrimPrefix(strings.TrimPrefix(name, "k0s-"), "atoll-"); tool == "kubectl" || tool == "ctr" {
+		args = append([]string{tool}, args...)
+	}
+	os.Exit(cli.Run(args, cli.Tools{Kubectl: upstream.Kubectl, Ctr: upstream.Ctr}, os.Stdin, os.Stdout, os.Stderr))
+}

@@ -1,0 +1,115 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"atoll.dev/atoll/api/yamldoc"
+	"atoll.dev/atoll/internal/cmdline"
+	"atoll.dev/atoll/internal/component"
+	"atoll.dev/atoll/internal/node"
+	"atoll.dev/atoll/internal/pki/token"
+)
+
+func newController(logs *logFlags) *cobra.Command {
+	flags := &controllerFlags{daemon: daemonFlags{logs: logs}}
+	cmd := &cobra.Command{
+		Use:     "controller [TOKEN]",
+		Aliases: []string{"server"},
+		Short:   "Run a control plane; with a token, join an existing one",
+		Example: "  atoll controller --single\n  atoll controller -c /etc/k0s/k0s.yaml",
+		Args:    atMostOneToken,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			options, commonErr := flags.daemon.options(cmd, args, token.Controller)
+			controller, err := flags.options(cmd, options.Log)
+			if err := errors.Join(commonErr, err); err != nil {
+				return err
+			}
+			ctx, stop := untilSignalled(cmd.Context())
+			defer stop()
+			if err := logs.serveProfiles(ctx); err != nil {
+				return err
+			}
+			return node.RunController(ctx, options, controller)
+		},
+	}
+	flags.register(cmd.Flags())
+	return cmd
+}
+
+type controllerFlags struct {
+	daemon      daemonFlags
+	config      configFlags
+	own         node.ControllerOptions
+	managerArgs string
+}
+
+// refusedFlags are k0s's switches that atoll does not carry out, each with what to do instead.
+var refusedFlags = []struct{ name, instead string }{
+	{"enable-dynamic-config", "give every controller the same config file"},
+	{"enable-k0s-cloud-provider", "set a node's address with --kubelet-extra-args=--node-ip=ADDRESS, or run a cloud provider with --enable-cloud-provider"},
+	{"enable-metrics-scraper", "scrape each component's own /metrics"},
+}
+
+func (f *controllerFlags) register(flags *pflag.FlagSet) {
+	f.daemon.register(flags)
+	f.config.register(flags)
+	f.config.registerGates(flags)
+	flags.BoolVar(&f.own.EnableWorker, "enable-worker", false, "also run pods, those that tolerate the control-plane taint")
+	flags.BoolVar(&f.own.NoTaints, "no-taints", false, "with --enable-worker, run any pod")
+	flags.BoolVar(&f.own.Single, "single", false, "be the whole cluster: run any pod, keep objects in SQLite, and admit no other host")
+	flags.BoolVar(&f.own.InitOnly, "init-only", false, "make the keys and certificates, then exit")
+	flags.StringSliceVar((*[]string)(&f.own.Disabled), "disable-components", nil, "parts not to run, out of "+strings.Join(component.Optional(), ", "))
+	flags.StringVar(&f.managerArgs, "kube-controller-manager-extra-args", "", "more flags for the controller manager, in one string")
+	flags.DurationVar(&f.own.APIServerStopTimeout, "api-server-stop-timeout", 20*time.Second, "how long the API server may take to stop")
+	for _, refused := range refusedFlags {
+		flags.Bool(refused.name, false, "")
+		_ = flags.MarkHidden(refused.name)
+	}
+	flags.Int("k0s-cloud-provider-port", 0, "")
+	flags.Duration("k0s-cloud-provider-update-frequency", 0, "")
+	for _, name := range []string{"k0s-cloud-provider-port", "k0s-cloud-provider-update-frequency"} {
+		_ = flags.MarkDeprecated(name, "it has no effect: atoll has no cloud provider of its own")
+	}
+}
+
+func (f *controllerFlags) options(cmd *cobra.Command, log *slog.Logger) (node.ControllerOptions, error) {
+	o := f.own
+	var problems []error
+	for _, refused := range refusedFlags {
+		if on, _ := cmd.Flags().GetBool(refused.name); on {
+			problems = append(problems, fmt.Errorf("--%s is not supported; %s", refused.name, refused.instead))
+		}
+	}
+	if err := o.Disabled.Validate(); err != nil {
+		problems = append(problems, fmt.Errorf("--disable-components: %w", err))
+	}
+	var err error
+	if o.ControllerManagerArgs, err = cmdline.Split(f.managerArgs); err != nil {
+		problems = append(problems, fmt.Errorf("--kube-controller-manager-extra-args: %w", err))
+	}
+	if !o.EnableWorker && !o.Single {
+		for _, name := range append(podFlags, "no-taints") {
+			if cmd.Flags().Changed(name) {
+				log.Warn("--" + name + " is for a host that runs pods, which this one does only with --enable-worker")
+			}
+		}
+	}
+
+	config, findings, err := f.config.load(cmd, true)
+	o.Config, o.ConfigPath = config, f.config.path
+	for _, finding := range findings {
+		if finding.Kind == yamldoc.Unsupported {
+			problems = append(problems, errors.New(finding.String()))
+		} else {
+			log.Warn(finding.String())
+		}
+	}
+	return o, errors.Join(append(problems, err)...)
+}

@@ -1,0 +1,126 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
+
+	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/host/layout"
+	"atoll.dev/atoll/internal/status"
+)
+
+type logFlags struct {
+	debug, verbose bool
+	debugListenOn  string
+}
+
+func (f *logFlags) register(flags *pflag.FlagSet) {
+	flags.BoolVarP(&f.debug, "debug", "d", false, "log in detail, and let a daemon serve Go profiles")
+	flags.BoolVarP(&f.verbose, "verbose", "v", true, "log progress as well as warnings")
+	flags.StringVar(&f.debugListenOn, "debugListenOn", "127.0.0.1:6060", "where a daemon serves Go profiles under --debug")
+}
+
+// logger also takes over the logging of the Kubernetes libraries.
+func (f *logFlags) logger(cmd *cobra.Command) *slog.Logger {
+	level := slog.LevelWarn
+	if f.debug {
+		level = slog.LevelDebug
+	} else if f.verbose {
+		level = slog.LevelInfo
+	}
+	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+	klog.SetSlogLogger(log)
+	return log
+}
+
+// showLibraryLogs raises the verbosity of the upstream code inside the daemon, most of which is the tunnel.
+func showLibraryLogs(cmd *cobra.Command, level string) error {
+	verbosity, err := strconv.Atoi(level)
+	if err != nil || verbosity == 0 {
+		return err
+	}
+	klog.SetSlogLogger(slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.Level(-verbosity)})))
+	return new(klog.Level).Set(level)
+}
+
+func (f *logFlags) serveProfiles(ctx context.Context) error {
+	if !f.debug {
+		return nil
+	}
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", f.debugListenOn)
+	if err != nil {
+		return fmt.Errorf("--debugListenOn: %w", err)
+	}
+	// Without pprof's cmdline handler: a token may stand on the command line.
+	mux := http.NewServeMux()
+	mux.HandleFunc("/debug/pprof/", pprof.Index)
+	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	go func() { _ = (&http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}).Serve(listener) }()
+	return nil
+}
+
+type dirFlags struct{ dataDir, statusSocket, kubeletRoot string }
+
+func (f *dirFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&f.dataDir, "data-dir", "", "directory of the node's state (default "+layout.DefaultDataDir+")")
+	flags.StringVar(&f.statusSocket, "status-socket", "", "socket of the daemon (default <run dir>/status.sock)")
+}
+
+func (f *dirFlags) registerKubeletRoot(flags *pflag.FlagSet) {
+	flags.StringVar(&f.kubeletRoot, "kubelet-root-dir", "", "directory of the kubelet's state (default <data dir>/kubelet)")
+}
+
+// paths is for commands beside the daemon, which follow its choices.
+func (f *dirFlags) paths() (layout.Paths, error) {
+	return status.Paths(f.dataDir, f.kubeletRoot, f.statusSocket)
+}
+
+type configFlags struct{ path, gates string }
+
+func (f *configFlags) register(flags *pflag.FlagSet) {
+	flags.StringVarP(&f.path, "config", "c", layout.DefaultConfigFile, "ClusterConfig file, or - for standard input")
+}
+
+func (f *configFlags) registerGates(flags *pflag.FlagSet) {
+	flags.StringVar(&f.gates, "feature-gates", "", "k0s's own feature gates, as Name=true,...")
+}
+
+// load reads the config. Only the default file may be absent, and only if optional is set.
+func (f *configFlags) load(cmd *cobra.Command, optional bool) (*v1beta1.ClusterConfig, []v1beta1.Finding, error) {
+	gates, err := v1beta1.ParseGates(f.gates)
+	if err != nil {
+		return nil, nil, err
+	}
+	name, source := "standard input", cmd.InOrStdin()
+	if f.path != "-" {
+		file, err := os.Open(f.path)
+		if errors.Is(err, fs.ErrNotExist) && f.path == layout.DefaultConfigFile && optional {
+			return v1beta1.Default(), nil, nil
+		} else if err != nil {
+			return nil, nil, fmt.Errorf("cannot read the config; check the path given with -c, or write one with `atoll config create`: %w", err)
+		}
+		defer file.Close()
+		name, source = f.path, file
+	}
+	// One byte more than is allowed, so that Parse can refuse it.
+	data, err := io.ReadAll(io.LimitReader(source, v1beta1.MaxSize+1))
+	if err != nil {
+		return nil, nil, fmt.Errorf("cannot read the config: %w", err)
+	}
+	return v1beta1.Parse(name, data, gates...)
+}

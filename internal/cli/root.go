@@ -1,0 +1,84 @@
+// Package cli holds atoll's commands. Each parses its flags, calls one package, and prints.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"atoll.dev/atoll/internal/cli/labcmd"
+)
+
+// Tools are the upstream programs that run as subcommands. Each returns its exit code.
+type Tools struct {
+	Kubectl func(args []string) int
+	Ctr     func(args []string) int
+}
+
+// exitCode ends the program without a message of ours.
+type exitCode int
+
+func (e exitCode) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+func (e exitCode) ExitCode() int { return int(e) }
+
+// Run executes a command line, without the program's name, and returns the exit code.
+func Run(args []string, tools Tools, stdin io.Reader, stdout, stderr io.Writer) int {
+	// Upstream packages put flags here as they load, and cobra would offer them as ours.
+	pflag.CommandLine = pflag.NewFlagSet("atoll", pflag.ContinueOnError)
+	root := newRoot(tools)
+	root.SetArgs(append([]string{}, args...))
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	err := root.ExecuteContext(context.Background())
+	var code exitCode
+	switch {
+	case err == nil:
+		return 0
+	case errors.As(err, &code):
+		return code.ExitCode()
+	}
+	fmt.Fprintln(stderr, "Error:", err)
+	return 1
+}
+
+func newRoot(tools Tools) *cobra.Command {
+	root := &cobra.Command{
+		Use:           "atoll",
+		Short:         "Turn Linux machines into Kubernetes clusters, from one file and with no internet",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; `%s --help` lists the flags", err, cmd.CommandPath())
+	})
+	logs := &logFlags{}
+	logs.register(root.PersistentFlags())
+	root.AddCommand(
+		newController(logs), newWorker(logs), newToken(), newKubeconfig(), newConfig(), newStatus(), newSysinfo(),
+		newReset(logs), newVersion(), newKubectl(tools), newCtr(tools), labcmd.New(),
+	)
+	root.AddCommand(formerConfigNames()...)
+	return root
+}
+
+// group returns a command that only holds others, and fails on a name that it does not know.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// untilSignalled ends at the first SIGINT or SIGTERM. A second one kills the process.
+func untilSignalled(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}

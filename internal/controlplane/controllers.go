@@ -1,0 +1,82 @@
+package controlplane
+
+import (
+	"crypto/tls"
+	"maps"
+	"slices"
+	"strconv"
+
+	"atoll.dev/atoll/internal/cmdline"
+	"atoll.dev/atoll/internal/component"
+	"atoll.dev/atoll/internal/host/account"
+	"atoll.dev/atoll/internal/host/ports"
+	"atoll.dev/atoll/internal/supervise"
+)
+
+// controller is the controller manager or the scheduler.
+type controller struct {
+	name string
+	user account.Account
+	args []string
+}
+
+func (p *Plane) controllers() []controller {
+	ca := p.pki.CA()
+	manager := p.commonFlags(component.ControllerManager, "ccm", 10257)
+	maps.Copy(manager, cmdline.Flags{
+		"cluster-name":                     "k0s",
+		"controllers":                      "*,tokencleaner",
+		"use-service-account-credentials":  "true",
+		"root-ca-file":                     ca.Cert,
+		"service-account-private-key-file": p.pki.ServiceAccountKey(),
+		"cluster-signing-cert-file":        ca.Cert,
+		"cluster-signing-key-file":         ca.Key,
+		"cluster-signing-duration":         p.spec.API.CA.CertificatesExpireAfter.Duration.String(),
+		"allocate-node-cidrs":              "true",
+		"cluster-cidr":                     p.spec.Network.PodPrefix().String(),
+		"node-cidr-mask-size":              strconv.Itoa(max(24, p.spec.Network.PodPrefix().Bits())),
+		"service-cluster-ip-range":         p.spec.Network.ServicePrefix().String(),
+	})
+	scheduler := p.commonFlags(component.Scheduler, "scheduler", 10259)
+
+	managerArgs, schedulerArgs := p.spec.ControllerManager.Args, p.spec.Scheduler.Args
+	return slices.DeleteFunc([]controller{
+		{component.ControllerManager, p.users.apiServer, manager.Args(managerArgs.ExtraArgs, slices.Concat(managerArgs.RawArgs, p.ControllerManagerArgs)...)},
+		{component.Scheduler, p.users.scheduler, scheduler.Args(schedulerArgs.ExtraArgs, schedulerArgs.RawArgs...)},
+	}, func(c controller) bool { return p.Disabled.Has(c.name) })
+}
+
+func (p *Plane) commonFlags(name, credential string, port int) cmdline.Flags {
+	kubeconfig, pair := p.pki.File(credential+".conf"), p.pki.Pair(credential)
+	flags := cmdline.Flags{
+		"v":          p.LogLevels.For(name),
+		"kubeconfig": kubeconfig, "authentication-kubeconfig": kubeconfig, "authorization-kubeconfig": kubeconfig,
+		"client-ca-file": p.pki.CA().Cert, "authentication-skip-lookup": "true",
+		"bind-address": "127.0.0.1", "secure-port": strconv.Itoa(port),
+		"tls-cert-file": pair.Cert, "tls-private-key-file": pair.Key,
+		"leader-elect": strconv.FormatBool(!p.alone()),
+		"profiling":    "false",
+	}
+	flags.SetFeatureGates(p.spec.FeatureGates.For(name))
+	return flags
+}
+
+// port is where the process serves its health. It is 0 when the user has switched that off.
+func (c controller) port() ports.Need {
+	host, _ := cmdline.Value(c.args, "bind-address")
+	text, _ := cmdline.Value(c.args, "secure-port")
+	port, _ := strconv.Atoi(text)
+	return ports.Need{Host: host, Port: port, For: c.name, Setting: "secure-port in its extraArgs"}
+}
+
+func (p *Plane) startControllers(g *supervise.Group) {
+	for _, c := range p.controllers() {
+		program := supervise.Program{Name: c.name, Args: c.args, Env: p.noProxy(), User: c.user, Needs: []string{component.APIServer}}
+		if need := c.port(); need.Port != 0 {
+			// The probe sends no secret, and the user may have brought another certificate.
+			insecure := &tls.Config{InsecureSkipVerify: true} //nolint:gosec // See above.
+			program.Probe = supervise.HTTPProbe("https://"+need.Address()+"/healthz", insecure)
+		}
+		g.Start(program)
+	}
+}

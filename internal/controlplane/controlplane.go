@@ -1,0 +1,213 @@
+// Package controlplane makes a host a controller: keys, datastore, the Kubernetes servers, and what joins nodes to them.
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"strconv"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/component"
+	"atoll.dev/atoll/internal/controlplane/datastore"
+	"atoll.dev/atoll/internal/controlplane/identity"
+	"atoll.dev/atoll/internal/controlplane/joinapi"
+	"atoll.dev/atoll/internal/controlplane/keys"
+	"atoll.dev/atoll/internal/controlplane/leader"
+	"atoll.dev/atoll/internal/host/layout"
+	"atoll.dev/atoll/internal/kubewatch"
+	"atoll.dev/atoll/internal/pki"
+	"atoll.dev/atoll/internal/pki/token"
+	"atoll.dev/atoll/internal/supervise"
+)
+
+// Options are a controller's settings.
+type Options struct {
+	Paths layout.Paths
+	// Config has been through Complete.
+	Config *v1beta1.ClusterConfig
+	// Hostname names a new controller. One that has run keeps the name it had.
+	Hostname string
+	// Token is called only when this host belongs to no cluster yet. It is nil to found one.
+	Token func() (token.Token, error)
+
+	Single                bool
+	Disabled              component.Disabled
+	LogLevels             component.LogLevels
+	ControllerManagerArgs []string
+	APIServerStopTimeout  time.Duration
+}
+
+// Plane is this host's control plane.
+type Plane struct {
+	Options
+	spec        v1beta1.ClusterSpec
+	pki         keys.Dir
+	users       accounts
+	record      record
+	hosts       []string
+	authorities keys.Authorities
+
+	client  kubernetes.Interface
+	members *datastore.Members
+}
+
+// Prepare does everything short of starting a process: it founds or joins the
+// cluster if need be, checks what is on disk, and issues the certificates.
+func Prepare(ctx context.Context, g *supervise.Group, o Options) (*Plane, error) {
+	p := &Plane{Options: o, spec: o.Config.Spec, pki: keys.Dir(o.Paths.PKI())}
+	p.users = p.chooseAccounts(g.Log)
+	var err error
+	if p.record, err = p.loadRecord(); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(p.checkRecord(), p.checkPorts(ctx)); err != nil {
+		return nil, err
+	}
+	if err := p.enterCluster(ctx, g); err != nil {
+		return nil, err
+	}
+	if p.authorities, err = p.pki.Load(p.managesEtcd(), p.users.apiServer); err != nil {
+		return nil, err
+	}
+	if p.hosts, err = p.apiHosts(); err != nil {
+		return nil, err
+	}
+	if err := p.issueCertificates(); err != nil {
+		return nil, err
+	}
+	p.client, err = kubernetes.NewForConfig(p.credential("admin").REST())
+	return p, errors.Join(err, p.saveRecord())
+}
+
+// Name is the controller's lasting name.
+func (p *Plane) Name() string { return p.record.Name }
+
+// Start brings the control plane up, and returns when its API works.
+func (p *Plane) Start(ctx context.Context, g *supervise.Group) error {
+	if err := p.startDatastore(ctx, g); err != nil {
+		return err
+	}
+	apiServer, err := p.startAPIServer(g)
+	if err != nil {
+		return err
+	}
+	if err := apiServer.Ready(ctx); err != nil {
+		return err
+	}
+	// Before anything can be written that would be missed if the datastore were lost.
+	if err := g.Until(ctx, "controller-record", p.announce); err != nil {
+		return err
+	}
+	p.startControllers(g)
+	g.Loop(supervise.Loop{Name: "certificates", Every: p.RenewalInterval(), Run: func(context.Context) error { return p.issueCertificates() }})
+
+	lead := leader.Leader{
+		Name: p.Name(), ClusterID: p.record.ClusterID, Spec: p.spec, Disabled: p.Disabled, Ranges: p.ranges(), Alone: p.alone(),
+		Client: p.client, Nodes: kubewatch.Nodes(g, p.client), Records: kubewatch.ConfigMaps(g, p.client, identity.Label, ""),
+	}
+	lead.Start(g)
+	if err := p.startTunnel(ctx, g, directory{lead.Nodes, lead.Records, p.ranges().Pods}); err != nil {
+		return err
+	}
+	return p.startJoinAPI(ctx, g)
+}
+
+func (p *Plane) startDatastore(ctx context.Context, g *supervise.Group) error {
+	var process *supervise.Process
+	var err error
+	switch {
+	case p.managesEtcd():
+		process, p.members, err = p.etcd().Start(g)
+	case p.spec.Storage.Type == v1beta1.StorageKine:
+		process, err = p.kine().Start(g)
+	default:
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if err := process.Ready(ctx); err != nil {
+		return err
+	}
+	if p.members != nil {
+		p.members.Tend(g)
+	}
+	return nil
+}
+
+// announce learns the cluster's ID, and tells the cluster of this controller.
+func (p *Plane) announce(ctx context.Context) error {
+	system, err := p.client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	if err := p.recordClusterID(string(system.UID)); err != nil {
+		return supervise.Permanent(err)
+	}
+	self := identity.Controller{Name: p.Name(), API: APIAddress(p.spec.API), Hosts: p.hosts}
+	if p.tunnels() {
+		self.Tunnel = p.tunnelAddress()
+	}
+	return identity.Registry{Client: p.client}.SaveController(ctx, self)
+}
+
+func (p *Plane) startJoinAPI(ctx context.Context, g *supervise.Group) error {
+	if !p.admitsControllers() {
+		return nil
+	}
+	listener, err := p.joinPort().Listen(ctx)
+	if err != nil {
+		return err
+	}
+	server := joinapi.Server{
+		Log: g.Log.With("component", component.ControlAPI), Tokens: token.NewStore(p.client.CoreV1()),
+		PKI: p.pki, Shape: p.shape(), Members: p.members,
+	}
+	g.Go(func(ctx context.Context) {
+		if err := server.Serve(ctx, listener, p.pki.Pair("k0s-api").ServerTLS()); err != nil {
+			g.Fail(err)
+		}
+	})
+	return nil
+}
+
+// LocalURL is where this host's programs reach its API server.
+func (p *Plane) LocalURL() string {
+	host := "127.0.0.1"
+	if p.spec.API.OnlyBindToAddress {
+		host = p.spec.API.Address
+	}
+	return "https://" + net.JoinHostPort(host, strconv.Itoa(p.spec.API.Port))
+}
+
+func (p *Plane) credential(name string) pki.Client {
+	return pki.Client{Server: p.LocalURL(), CAFile: p.pki.CA().Cert, Pair: p.pki.Pair(name)}
+}
+
+// CertifyNode issues the certificates of the node on this controller, which needs no token.
+func (p *Plane) CertifyNode(name string, addr netip.Addr, client, serving pki.Pair) error {
+	lifetime := p.spec.API.CA.CertificatesExpireAfter.Duration
+	return errors.Join(
+		p.authorities.Cluster.Ensure(client, pki.NodeSubject(name), lifetime, daemonUser),
+		p.authorities.Cluster.Ensure(serving, pki.NodeSubject(name, name, addr.String()), lifetime, daemonUser))
+}
+
+// PinNode reserves the name and address of the node on this controller. The API must be up.
+func (p *Plane) PinNode(ctx context.Context, name string, addr netip.Addr, keyFingerprint string) error {
+	registry := identity.Registry{Client: p.client}
+	policy, err := registry.Policy(ctx, p.ranges())
+	if err != nil {
+		return err
+	}
+	pin, err := policy.Local(identity.Pin{Name: name, Key: keyFingerprint, Address: addr, Controller: p.Name()})
+	if err != nil {
+		return supervise.Permanent(err)
+	}
+	return registry.SavePin(ctx, pin)
+}

@@ -1,0 +1,78 @@
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"atoll.dev/atoll/internal/controlplane/joinapi"
+	"atoll.dev/atoll/internal/supervise"
+)
+
+// enterCluster gives a host that has no cluster the keys of one.
+func (p *Plane) enterCluster(ctx context.Context, g *supervise.Group) error {
+	if err := p.pki.Prepare(); err != nil {
+		return err
+	}
+	switch {
+	case p.record.established:
+		if p.Token != nil {
+			g.Log.Info("this controller is in a cluster already, so the join token is not read")
+		}
+		return nil
+	case p.Token != nil:
+		return p.join(ctx, g)
+	case p.record.Joining:
+		return errors.New("this controller began to join a cluster and did not finish; start it with a controller token again, or run `atoll reset`")
+	}
+	var etcdLifetime time.Duration
+	if p.managesEtcd() {
+		etcdLifetime = p.spec.Storage.Etcd.CA.ExpiresAfter.Duration
+	}
+	g.Log.Info("founding a new cluster", "storage", p.record.Shape.Storage)
+	return p.pki.Found(p.spec.API.CA.ExpiresAfter.Duration, etcdLifetime)
+}
+
+func (p *Plane) join(ctx context.Context, g *supervise.Group) error {
+	if p.alone() {
+		return errors.New("a controller with --single or SQLite cannot join another; leave out the token, or use the cluster's spec.storage")
+	}
+	t, err := p.Token()
+	if err != nil {
+		return err
+	}
+	var cluster joinapi.KeysResponse
+	if err := g.Until(ctx, "join", func(ctx context.Context) (err error) {
+		cluster, err = joinapi.Keys(ctx, t)
+		return err
+	}); err != nil {
+		return err
+	}
+	if err := compareShapes(cluster.Shape, p.shape()); err != nil {
+		return fmt.Errorf("%w\ngive all controllers the same settings", err)
+	}
+	// With the keys but without this mark, a start without the token would found a second cluster.
+	p.record.Joining = true
+	if err := p.saveRecord(); err != nil {
+		return err
+	}
+	if err := p.pki.Import(cluster.Bundle); err != nil {
+		return err
+	}
+	if p.managesEtcd() {
+		var seat joinapi.MemberResponse
+		if err := g.Until(ctx, "join", func(ctx context.Context) (err error) {
+			seat, err = joinapi.AddMember(ctx, t, p.etcd().MemberName(), p.etcd().PeerURL())
+			return err
+		}); err != nil {
+			return err
+		}
+		if err := p.pki.ImportEtcd(seat.CA); err != nil {
+			return err
+		}
+		p.record.EtcdInitialCluster = seat.InitialCluster
+	}
+	p.record.Joining = false
+	return p.saveRecord()
+}

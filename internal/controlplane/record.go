@@ -1,0 +1,121 @@
+package controlplane
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/controlplane/joinapi"
+	"atoll.dev/atoll/internal/host/durable"
+)
+
+// record is what a controller remembers of its cluster. It keeps a changed
+// flag or a lost file from turning into a new, empty cluster.
+type record struct {
+	Name string `json:"name"`
+	// ClusterID is set once the API has answered: from then on the datastore holds something to lose.
+	ClusterID string        `json:"clusterID,omitempty"`
+	Shape     joinapi.Shape `json:"cluster"`
+	// Joining is set while a join has begun and not finished.
+	Joining            bool     `json:"joining,omitempty"`
+	EtcdInitialCluster []string `json:"etcdInitialCluster,omitempty"`
+
+	// established says that this host has its cluster's keys, or once had them.
+	established bool
+}
+
+func (p *Plane) shape() joinapi.Shape {
+	storage := string(p.spec.Storage.Type)
+	if p.spec.Storage.Type == v1beta1.StorageKine {
+		storage += " on " + string(p.spec.Storage.Kine.Backend())
+	} else if !p.managesEtcd() {
+		storage = "external etcd"
+	}
+	return joinapi.Shape{Storage: storage, PodCIDR: p.spec.Network.PodPrefix().String(), ServiceCIDR: p.spec.Network.ServicePrefix().String()}
+}
+
+func (p *Plane) loadRecord() (record, error) {
+	data, err := os.ReadFile(p.Paths.ClusterFile())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return record{}, err
+	}
+	var r record
+	if err == nil && json.Unmarshal(data, &r) == nil && r.Name != "" {
+		r.established = !r.Joining
+		return r, nil
+	}
+	// The record is lost or was never written; what else is on disk tells which.
+	r = record{Name: p.Hostname, Shape: p.shape()}
+	switch etcd, sqlite := p.etcd().HasData(), p.kine().HasData(); {
+	case etcd && !sqlite:
+		r.Shape.Storage, r.established = string(v1beta1.StorageEtcd), true
+	case sqlite && !etcd:
+		r.Shape.Storage, r.established = "kine on "+string(v1beta1.KineSQLite), true
+	case err == nil:
+		return r, fmt.Errorf("%s is damaged, and there is no local datastore to rebuild it from; put it back from a backup, "+
+			"or delete it if the storage settings and ranges are those that the cluster had", p.Paths.ClusterFile())
+	default:
+		_, adminErr := os.Stat(p.Paths.AdminKubeconfig())
+		r.established = etcd || adminErr == nil
+	}
+	if _, err := os.Stat(p.Paths.KubeletKubeconfig()); err == nil && !r.established {
+		return r, fmt.Errorf("%s belongs to a worker; run `atoll worker`, or `atoll reset` first to make this host a controller", p.Paths.Data)
+	}
+	return r, nil
+}
+
+func (p *Plane) saveRecord() error {
+	data, err := json.MarshalIndent(p.record, "", "  ")
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(p.Paths.ClusterFile(), append(data, '\n'), 0o644)
+}
+
+// checkRecord compares the settings and the datastore with what the cluster had.
+func (p *Plane) checkRecord() error {
+	if !p.record.established || p.record.ClusterID == "" && !p.etcd().HasData() && !p.kine().HasData() {
+		// Nothing has been stored, so a first attempt's settings may still be corrected.
+		p.record.Shape = p.shape()
+		return nil
+	}
+	if err := compareShapes(p.record.Shape, p.shape()); err != nil {
+		return fmt.Errorf("%w\nthese cannot change in a cluster that exists; set them back, or run `atoll reset` to start anew", err)
+	}
+	switch {
+	case p.record.ClusterID == "":
+		return nil
+	case p.managesEtcd():
+		return p.etcd().CheckData()
+	case p.spec.Storage.Type == v1beta1.StorageKine:
+		return p.kine().CheckData()
+	}
+	return nil
+}
+
+func compareShapes(cluster, here joinapi.Shape) error {
+	var problems []error
+	for _, field := range []struct{ name, cluster, here string }{
+		{"the storage (spec.storage, or --single)", cluster.Storage, here.Storage},
+		{"spec.network.podCIDR", cluster.PodCIDR, here.PodCIDR},
+		{"spec.network.serviceCIDR", cluster.ServiceCIDR, here.ServiceCIDR},
+	} {
+		if field.cluster != field.here {
+			problems = append(problems, fmt.Errorf("%s is %s here, but the cluster has %s", field.name, field.here, field.cluster))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func (p *Plane) recordClusterID(id string) error {
+	if cmp.Or(p.record.ClusterID, id) != id {
+		return fmt.Errorf("the datastore holds the cluster %s, but this controller belongs to %s; correct spec.storage or put the database back, or run `atoll reset` to start anew",
+			id, p.record.ClusterID)
+	}
+	p.record.ClusterID = id
+	return p.saveRecord()
+}

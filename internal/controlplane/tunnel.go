@@ -1,0 +1,139 @@
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apiserverv1beta1 "k8s.io/apiserver/pkg/apis/apiserver/v1beta1"
+	"sigs.k8s.io/yaml"
+
+	"atoll.dev/atoll/internal/component"
+	"atoll.dev/atoll/internal/controlplane/identity"
+	"atoll.dev/atoll/internal/controlplane/tunnelserver"
+	"atoll.dev/atoll/internal/host/durable"
+	"atoll.dev/atoll/internal/kubewatch"
+	"atoll.dev/atoll/internal/supervise"
+)
+
+func (p *Plane) writeEgressConfig() error {
+	data, err := yaml.Marshal(apiserverv1beta1.EgressSelectorConfiguration{
+		TypeMeta: metav1.TypeMeta{APIVersion: apiserverv1beta1.SchemeGroupVersion.String(), Kind: "EgressSelectorConfiguration"},
+		EgressSelections: []apiserverv1beta1.EgressSelection{{
+			Name: "cluster",
+			Connection: apiserverv1beta1.Connection{
+				ProxyProtocol: apiserverv1beta1.ProtocolGRPC,
+				Transport:     &apiserverv1beta1.Transport{UDS: &apiserverv1beta1.UDSTransport{UDSName: p.Paths.TunnelSocket()}},
+			},
+		}},
+	})
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(p.Paths.EgressConfig(), data, 0o644)
+}
+
+func (p *Plane) startTunnel(ctx context.Context, g *supervise.Group, nodes directory) error {
+	if !p.tunnels() {
+		return nil
+	}
+	apiServer, err := p.listenForAPIServer(ctx)
+	if err != nil {
+		return fmt.Errorf("open the tunnel's socket: %w", err)
+	}
+	agents, err := p.tunnelPort().Listen(ctx)
+	if err != nil {
+		return errors.Join(err, apiServer.Close())
+	}
+	tlsConfig := p.pki.Pair("k0s-api").ServerTLS()
+	tlsConfig.ClientCAs = p.authorities.Cluster.Pool()
+	server := tunnelserver.New(p.Name(), nodes)
+	g.Go(func(ctx context.Context) {
+		if err := server.Serve(ctx, agents, apiServer, tlsConfig); err != nil {
+			g.Fail(err)
+		}
+	})
+	g.Loop(supervise.Loop{Name: component.Konnectivity, Needs: []string{component.APIServer}, Every: 5 * time.Second, Run: func(context.Context) error {
+		var missing []string
+		for _, node := range nodes.nodes.List() {
+			if !server.Connected(node.Name) {
+				missing = append(missing, node.Name)
+			}
+		}
+		if slices.Sort(missing); len(missing) > 0 {
+			return fmt.Errorf("there is no tunnel from %s, so logs, exec and webhooks fail there; such a node is down, or cannot reach %s",
+				strings.Join(missing, ", "), p.tunnelAddress())
+		}
+		return nil
+	}})
+	return nil
+}
+
+// listenForAPIServer opens a socket that leads into every node, so it is the API server's alone.
+func (p *Plane) listenForAPIServer(ctx context.Context) (net.Listener, error) {
+	socket, owner := p.Paths.TunnelSocket(), p.users.apiServer
+	if err := durable.MkdirAll(filepath.Dir(socket), 0o700); err != nil {
+		return nil, err
+	}
+	if err := os.Remove(socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "unix", socket)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(owner.Own(socket), owner.Own(filepath.Dir(socket))); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return listener, nil
+}
+
+// directory answers the tunnel's questions from the controller's caches.
+type directory struct {
+	nodes   *kubewatch.Cache[*corev1.Node]
+	records *kubewatch.Cache[*corev1.ConfigMap]
+	pods    netip.Prefix
+}
+
+// pins leaves it to the leader's loops to report a damaged record.
+func (d directory) pins() identity.Records {
+	records, _ := identity.Decode(d.records.List())
+	return records
+}
+
+func (d directory) Admits(node, keyFingerprint string) bool {
+	pin, ok := d.pins().Pin(node)
+	return ok && pin.Key == keyFingerprint
+}
+
+func (d directory) Exists(node string) bool {
+	_, ok := d.nodes.Get(node)
+	return ok
+}
+
+func (d directory) Owner(addr netip.Addr) (string, bool) {
+	if d.pods.Contains(addr) {
+		for node, pods := range kubewatch.PodRanges(d.nodes.List(), d.pods) {
+			if pods.Contains(addr) {
+				return node, true
+			}
+		}
+		return "", false
+	}
+	for _, pin := range d.pins().Pins {
+		if pin.Address == addr && d.Exists(pin.Name) {
+			return pin.Name, true
+		}
+	}
+	return "", false
+}

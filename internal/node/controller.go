@@ -1,0 +1,159 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/component"
+	"atoll.dev/atoll/internal/controlplane"
+	"atoll.dev/atoll/internal/host/address"
+	"atoll.dev/atoll/internal/host/preflight"
+	"atoll.dev/atoll/internal/pki"
+	"atoll.dev/atoll/internal/pki/token"
+	"atoll.dev/atoll/internal/profile"
+	"atoll.dev/atoll/internal/status"
+	"atoll.dev/atoll/internal/supervise"
+	"atoll.dev/atoll/internal/worker"
+	"atoll.dev/atoll/internal/worker/nodecert"
+)
+
+// ControllerOptions are what only a controller takes.
+type ControllerOptions struct {
+	Config *v1beta1.ClusterConfig
+	// ConfigPath is where Config was looked for.
+	ConfigPath string
+
+	EnableWorker, NoTaints, Single bool
+	// InitOnly stops once the keys and certificates are there.
+	InitOnly bool
+
+	Disabled              component.Disabled
+	ControllerManagerArgs []string
+	APIServerStopTimeout  time.Duration
+}
+
+func (c ControllerOptions) runsPods() bool { return c.EnableWorker || c.Single }
+
+var errInitialised = errors.New("initialised")
+
+// RunController runs a controller until ctx ends.
+func RunController(ctx context.Context, o Options, c ControllerOptions) error {
+	if names := profile.Names(c.Config.Spec.WorkerProfiles); c.runsPods() && !slices.Contains(names, o.Worker.Profile) {
+		return worker.UnknownProfile(o.Worker.Profile, names)
+	}
+	checks := preflight.Options{Controller: true, Worker: c.runsPods(), PodPrefix: c.Config.Spec.Network.PodPrefix()}
+	return run(ctx, o, checks, func(ctx context.Context, d *daemon) error { return d.startController(ctx, c) })
+}
+
+func (d *daemon) startController(ctx context.Context, c ControllerOptions) error {
+	addr, err := d.controllerAddress(c.Config.Spec.API)
+	if err != nil {
+		return err
+	}
+	if err := controlplane.Complete(c.Config, addr, c.Single); err != nil {
+		return err
+	}
+	d.status.Role, d.status.SingleNode, d.status.ClusterConfig = status.Controller, c.Single, c.Config.Redacted()
+	if d.status.K0sVars.StartupConfigPath = c.ConfigPath; c.Single {
+		d.status.K0sVars.DefaultStorageType = v1beta1.StorageKine
+	}
+	if err := d.serveStatus(ctx); err != nil {
+		return err
+	}
+	plane, err := controlplane.Prepare(ctx, d.group, controlplane.Options{
+		Paths: d.Worker.Paths, Config: c.Config, Hostname: d.hostname, Token: d.Token, Single: c.Single, Disabled: c.Disabled,
+		LogLevels: d.Worker.LogLevels, ControllerManagerArgs: c.ControllerManagerArgs, APIServerStopTimeout: c.APIServerStopTimeout,
+	})
+	if err != nil {
+		return err
+	}
+	if c.InitOnly {
+		return errInitialised
+	}
+	if !c.Disabled.Has("applier-manager") {
+		d.group.Loop(supervise.Loop{Name: "manifests", Every: time.Minute, Run: d.checkNoManifests})
+	}
+	if !c.runsPods() {
+		return plane.Start(ctx, d.group)
+	}
+	return d.startControllerWithNode(ctx, plane, c, cmp.Or(d.nodeIP, addr))
+}
+
+// controllerAddress returns the host's own address. spec.api.address may be another's that forwards to it.
+func (d *daemon) controllerAddress(api v1beta1.API) (netip.Addr, error) {
+	const setting = "spec.api.address"
+	configured, err := netip.ParseAddr(api.Address)
+	if err != nil {
+		return d.chooseAddress(address.Hints{Peer: d.joinPeer()})
+	}
+	err = checkLocal(configured, setting)
+	if errors.Is(err, errNotLocal) && !api.OnlyBindToAddress {
+		d.Log.Warn(err.Error() + "; it must forward to this one")
+		return d.chooseAddress(address.Hints{})
+	} else if err != nil {
+		return netip.Addr{}, err
+	}
+	return d.chooseAddress(address.Hints{Configured: configured, Setting: setting})
+}
+
+// joinPeer is only a hint: a controller that has joined may find anything in its token file.
+func (d *daemon) joinPeer() netip.Addr {
+	if d.Token == nil {
+		return netip.Addr{}
+	}
+	t, _ := d.Token()
+	return token.ServerAddr(t.Server)
+}
+
+func (d *daemon) startControllerWithNode(ctx context.Context, plane *controlplane.Plane, c ControllerOptions, addr netip.Addr) error {
+	options := d.Worker
+	options.Labels = map[string]string{profile.RoleLabel: profile.ControllerRole}
+	maps.Copy(options.Labels, d.Worker.Labels)
+	if !c.Single && !c.NoTaints {
+		options.Taints = append(options.Taints, corev1.Taint{Key: "node-role.kubernetes.io/control-plane", Effect: corev1.TaintEffectNoSchedule})
+	}
+	w, err := worker.Prepare(d.group, options)
+	if err != nil {
+		return err
+	}
+	identity, err := nodecert.FilesIn(options.Paths.PKI()).Prepare(cmp.Or(d.nameOverride, plane.Name()))
+	if err != nil {
+		return err
+	}
+	certify := func(context.Context) error {
+		return plane.CertifyNode(identity.Name, addr, identity.Client, identity.Serving)
+	}
+	if err := errors.Join(certify(ctx), plane.Start(ctx, d.group)); err != nil {
+		return err
+	}
+	d.group.Loop(supervise.Loop{Name: "node-certificates", Every: plane.RenewalInterval(), Run: certify})
+	if err := d.group.Until(ctx, "node-identity", func(ctx context.Context) error {
+		return plane.PinNode(ctx, identity.Name, addr, pki.Fingerprint(identity.Key.Public()))
+	}); err != nil {
+		return err
+	}
+	return d.startWorker(ctx, w, worker.Membership{Identity: identity, Address: addr, LocalAPI: plane.LocalURL()})
+}
+
+// checkNoManifests keeps a k0s user's stacks from being ignored in silence.
+func (d *daemon) checkNoManifests(context.Context) error {
+	dir := d.Worker.Paths.Manifests()
+	stacks, _ := os.ReadDir(dir)
+	for _, stack := range stacks {
+		if files, _ := os.ReadDir(filepath.Join(dir, stack.Name())); len(files) > 0 {
+			return fmt.Errorf("this version does not apply the stacks in %s; use `atoll kubectl apply -R -f %[1]s`, then move them away", dir)
+		}
+	}
+	return nil
+}

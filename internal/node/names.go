@@ -1,0 +1,69 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"atoll.dev/atoll/internal/cmdline"
+	"atoll.dev/atoll/internal/host/address"
+)
+
+// readNames takes the node's name and address out of the kubelet's flags: certificates need them too.
+func (d *daemon) readNames(runsPods bool) error {
+	hostname, err := os.Hostname()
+	if err != nil {
+		return err
+	}
+	d.hostname = strings.ToLower(strings.TrimSpace(hostname))
+	name, overridden := cmdline.Value(d.Worker.KubeletArgs, "hostname-override")
+	if overridden {
+		d.nameOverride = strings.ToLower(name)
+		d.hostname = d.nameOverride
+	}
+	// A node's name is also the value of a label.
+	if len(validation.IsDNS1123Subdomain(d.hostname)) > 0 || runsPods && len(validation.IsValidLabelValue(d.hostname)) > 0 {
+		return fmt.Errorf("%q cannot be a node's name, which has at most 63 letters, digits, dots and hyphens; rename the host, "+
+			"or set --kubelet-extra-args=--hostname-override=NAME", d.hostname)
+	}
+	if text, ok := cmdline.Value(d.Worker.KubeletArgs, "node-ip"); ok {
+		if d.nodeIP, err = netip.ParseAddr(text); err != nil || !d.nodeIP.Is4() || !d.nodeIP.IsGlobalUnicast() {
+			return fmt.Errorf("--node-ip=%s must be one IPv4 address that other hosts can reach", text)
+		}
+		return checkLocal(d.nodeIP, "--node-ip")
+	}
+	return nil
+}
+
+var errNotLocal = errors.New("is no address of this host")
+
+func checkLocal(addr netip.Addr, setting string) error {
+	network, err := address.Observe()
+	if _, ok := network.Find(addr); ok || err != nil {
+		return err
+	}
+	var own []string
+	for _, local := range network.Addresses {
+		if local.Usable() {
+			own = append(own, local.Prefix.Addr().String()+" on "+local.Interface)
+		}
+	}
+	return fmt.Errorf("%s %s %w, which has: %s", setting, addr, errNotLocal, strings.Join(own, ", "))
+}
+
+func (d *daemon) chooseAddress(hints address.Hints) (netip.Addr, error) {
+	if !hints.Configured.IsValid() {
+		hints.Configured, hints.Setting = d.nodeIP, "--node-ip"
+	}
+	choice, err := address.Settle(d.Worker.Paths.AddressFile(), hints)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	d.Log.Info("this host's address", "address", choice.Addr, "reason", choice.Reason)
+	d.status.Address, d.status.AddressReason = choice.Addr.String(), choice.Reason
+	return choice.Addr, nil
+}

@@ -1,0 +1,99 @@
+// Package node is the daemon: it claims the host, then runs a controller, a worker, or both.
+package node
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"sync/atomic"
+
+	"atoll.dev/atoll/internal/health"
+	"atoll.dev/atoll/internal/host/datadir"
+	"atoll.dev/atoll/internal/host/preflight"
+	"atoll.dev/atoll/internal/pki/token"
+	"atoll.dev/atoll/internal/status"
+	"atoll.dev/atoll/internal/supervise"
+	"atoll.dev/atoll/internal/version"
+	"atoll.dev/atoll/internal/worker"
+)
+
+// Options are what both roles take.
+type Options struct {
+	Log *slog.Logger
+	// Args is the command line as `status` shows it, without secrets.
+	Args   []string
+	Worker worker.Options
+	// Token reads the join token. It is nil when none was given.
+	Token           func() (token.Token, error)
+	IgnorePreflight bool
+}
+
+// The start sequence as a whole is a component, so that `status` never calls a half-started node healthy.
+const startupComponent = "startup"
+
+type daemon struct {
+	Options
+	group *supervise.Group
+
+	hostname, nameOverride string
+	nodeIP                 netip.Addr
+
+	status status.Status
+	// running is set once the node has an identity to probe the API with.
+	running atomic.Pointer[worker.Worker]
+}
+
+// run claims the host, calls start, and keeps what that started running until ctx ends.
+func run(ctx context.Context, o Options, checks preflight.Options, start func(context.Context, *daemon) error) error {
+	paths := o.Worker.Paths
+	d := &daemon{Options: o, status: status.Status{
+		Version: version.Atoll(), Pid: os.Getpid(), Args: o.Args, Workloads: checks.Worker, K0sVars: status.NewVars(paths),
+	}}
+	d.status.K0sVars.InvocationID = rand.Text()
+	checks.DataDir = paths.Data
+	if err := errors.Join(d.readNames(checks.Worker), d.preflight(checks)); err != nil {
+		return err
+	}
+	lock, err := datadir.Claim(paths)
+	if err != nil {
+		return err
+	}
+	defer lock.Release()
+
+	work, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	d.group = supervise.NewGroup(o.Log, health.NewTracker(o.Log), paths.PIDFile, fail)
+	defer d.group.Stop()
+	o.Log.Info("starting", "version", version.Atoll(), "data", paths.Data)
+
+	d.group.Health.Expect(startupComponent)
+	if err = start(work, d); err == nil {
+		d.group.Health.Forget(startupComponent)
+		<-work.Done()
+		err = context.Cause(work)
+	}
+	o.Log.Info("stopping; pods keep running")
+	if ctx.Err() != nil || errors.Is(err, errInitialised) {
+		return nil
+	}
+	return err
+}
+
+func (d *daemon) preflight(checks preflight.Options) error {
+	report := preflight.Run(checks)
+	for _, warning := range report.Warnings() {
+		d.Log.Warn(warning.DisplayName + ": " + warning.Message)
+	}
+	err := report.Err()
+	if err != nil && d.IgnorePreflight {
+		d.Log.Warn("going on despite failed checks", "error", err)
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("%w\n--ignore-pre-flight-checks starts all the same", err)
+	}
+	return nil
+}

@@ -1,0 +1,45 @@
+package node
+
+import (
+	"context"
+
+	"atoll.dev/atoll/internal/host/address"
+	"atoll.dev/atoll/internal/host/preflight"
+	"atoll.dev/atoll/internal/status"
+	"atoll.dev/atoll/internal/worker"
+)
+
+func (d *daemon) startWorker(ctx context.Context, w *worker.Worker, m worker.Membership) error {
+	if err := w.Start(ctx, d.group, m); err != nil {
+		return err
+	}
+	d.running.Store(w)
+	return nil
+}
+
+// RunWorker runs a worker until ctx ends.
+func RunWorker(ctx context.Context, o Options) error {
+	return run(ctx, o, preflight.Options{Worker: true}, func(ctx context.Context, d *daemon) error {
+		entry, err := worker.PlanEntry(o.Worker.Paths, d.hostname, d.nameOverride, o.Token)
+		if err != nil {
+			return err
+		}
+		addr, err := d.chooseAddress(address.Hints{Peer: entry.Controller()})
+		if err != nil {
+			return err
+		}
+		d.status.Role = status.Worker
+		if err := d.serveStatus(ctx); err != nil {
+			return err
+		}
+		w, err := worker.Prepare(d.group, o.Worker)
+		if err != nil {
+			return err
+		}
+		identity, err := entry.Enter(ctx, d.group)
+		if err != nil {
+			return err
+		}
+		return d.startWorker(ctx, w, worker.Membership{Identity: identity, Address: addr})
+	})
+}

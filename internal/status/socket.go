@@ -1,0 +1,104 @@
+package status
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"strconv"
+	"syscall"
+	"time"
+
+	"atoll.dev/atoll/internal/health"
+)
+
+// Listen opens the socket for the daemon's user alone. It replaces one that a killed daemon left, and nothing else.
+func Listen(ctx context.Context, socket string) (net.Listener, error) {
+	if info, err := os.Lstat(socket); err == nil && info.Mode().Type() == fs.ModeSocket {
+		if conn, err := dial(ctx, socket); err == nil {
+			return nil, errors.Join(fmt.Errorf("another program listens on %s; choose another --status-socket", socket), conn.Close())
+		}
+		if err := os.Remove(socket); err != nil {
+			return nil, err
+		}
+	}
+	// The file takes its mode from the socket, so it is never open to others.
+	config := net.ListenConfig{Control: func(_, _ string, c syscall.RawConn) (err error) {
+		return errors.Join(c.Control(func(fd uintptr) { err = syscall.Fchmod(int(fd), 0o600) }), err)
+	}}
+	listener, err := config.Listen(ctx, "unix", socket)
+	if err != nil {
+		return nil, fmt.Errorf("cannot open the status socket; choose another --status-socket: %w", err)
+	}
+	return listener, nil
+}
+
+// Serve answers on listener until ctx ends.
+func Serve(ctx context.Context, listener net.Listener, current func(context.Context) Status, tracker *health.Tracker) error {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /status", func(w http.ResponseWriter, r *http.Request) { respond(w, current(r.Context())) })
+	mux.HandleFunc("GET /components", func(w http.ResponseWriter, r *http.Request) {
+		count, err := strconv.Atoi(r.URL.Query().Get("maxCount"))
+		if err != nil {
+			count = 1
+		}
+		respond(w, tracker.History(count))
+	})
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+func respond[T Status | health.History](w http.ResponseWriter, answer T) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(answer)
+}
+
+// ErrNotRunning says that no daemon listens on the socket.
+var ErrNotRunning = errors.New("atoll is not running on this host")
+
+// Get asks the daemon for its status.
+func Get(ctx context.Context, socket string) (Status, error) {
+	return ask[Status](ctx, socket, "/status")
+}
+
+// Components asks the daemon for each component's last probes and events.
+func Components(ctx context.Context, socket string, count int) (health.History, error) {
+	return ask[health.History](ctx, socket, "/components?maxCount="+strconv.Itoa(count))
+}
+
+func dial(ctx context.Context, socket string) (net.Conn, error) {
+	return (&net.Dialer{}).DialContext(ctx, "unix", socket)
+}
+
+func ask[T Status | health.History](ctx context.Context, socket, path string) (answer T, err error) {
+	client := http.Client{Timeout: 15 * time.Second, Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, socket) },
+	}}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost"+path, nil)
+	if err != nil {
+		return answer, err
+	}
+	response, err := client.Do(request)
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
+		if os.Geteuid() != 0 {
+			return answer, fmt.Errorf("%w as this user: nothing listens on %s; use sudo to ask a node that runs as root", ErrNotRunning, socket)
+		}
+		return answer, fmt.Errorf("%w: nothing listens on %s", ErrNotRunning, socket)
+	case errors.Is(err, fs.ErrPermission):
+		return answer, fmt.Errorf("%s is closed to this user; use sudo", socket)
+	case err != nil:
+		return answer, err
+	}
+	defer response.Body.Close()
+	return answer, json.NewDecoder(response.Body).Decode(&answer)
+}

@@ -1,0 +1,21 @@
+package upstream
+
+import (
+	"os"
+
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // OIDC
+	"k8s.io/component-base/cli"
+	"k8s.io/component-base/logs"
+	"k8s.io/kubectl/pkg/cmd"
+	"k8s.io/kubectl/pkg/cmd/util"
+)
+
+// Kubectl runs kubectl and returns its exit code.
+func Kubectl(args []string) int {
+	// kubectl reads os.Args itself, for plugins and aliases.
+	os.Args = append([]string{"kubectl"}, args...)
+	_, _ = logs.GlogSetter(cmd.GetLogVerbosity(os.Args))
+	// CheckErr prints the error and exits.
+	util.CheckErr(cli.RunNoErrOutput(cmd.NewDefaultKubectlCommand()))
+	return 0
+}

@@ -1,0 +1,33 @@
+package upstream
+
+import (
+	"errors"
+	"os"
+
+	"atoll.dev/atoll/internal/component"
+)
+
+// NodeServices runs CoreDNS, kube-proxy or both in one process, and returns its exit code.
+// args is `[coredns COREFILE] [kube-proxy FLAG...]`.
+func NodeServices(args []string) int {
+	exited := make(chan int, 2)
+	running := false
+	if len(args) >= 2 && args[0] == component.CoreDNS {
+		corefile := args[1]
+		// Both set the process's logger, so one goes after the other; only the wait for the API runs alongside.
+		configured := make(chan struct{})
+		go func() { exited <- exitCode(component.NodeServices, coreDNS(corefile, configured)) }()
+		select {
+		case <-configured:
+		case code := <-exited:
+			return code
+		}
+		args, running = args[2:], true
+	}
+	if len(args) > 0 && args[0] == component.KubeProxy {
+		go func() { exited <- KubeProxy(args[1:]) }()
+	} else if len(args) > 0 || !running {
+		return exitCode(os.Args[0], errors.New("the arguments are [coredns COREFILE] [kube-proxy FLAG...]"))
+	}
+	return <-exited
+}

@@ -1,0 +1,72 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"atoll.dev/atoll/internal/component"
+	"atoll.dev/atoll/internal/supervise"
+)
+
+const (
+	apiComponent = "api-connection"
+	apiTimeout   = 5 * time.Second
+)
+
+// ProbeAPI checks that the API takes the node's credentials.
+func (w *Worker) ProbeAPI(ctx context.Context) error {
+	_, err := w.ownNode(ctx)
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+func (w *Worker) ownNode(ctx context.Context) (*corev1.Node, error) {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	node, err := w.client.CoreV1().Nodes().Get(ctx, w.Identity.Name, metav1.GetOptions{})
+	switch {
+	case err == nil, apierrors.IsNotFound(err):
+		return node, err
+	case apierrors.IsUnauthorized(err):
+		return nil, fmt.Errorf("the API does not accept %s; check this host's clock, and if the certificate has expired, delete it and start the worker with a new token", w.Identity.Client.Cert)
+	}
+	return nil, fmt.Errorf("cannot reach the API; running pods go on, but nothing new starts: %w", err)
+}
+
+// watchNode reports whether the API is in reach, and what the cluster thinks of this node.
+func (w *Worker) watchNode(g *supervise.Group) {
+	g.Health.Expect(apiComponent, component.APIServer)
+	needs := []string{apiComponent, component.Kubelet, component.Containerd, networkComponent, profileComponent}
+	g.Loop(supervise.Loop{Name: "node", Needs: needs, Every: 10 * time.Second, Run: func(ctx context.Context) error {
+		node, err := w.ownNode(ctx)
+		if apierrors.IsNotFound(err) {
+			g.Health.Report(apiComponent, nil)
+			return fmt.Errorf("there is no Node %s in the cluster yet; if it was deleted, restart this daemon to register it again", w.Identity.Name)
+		}
+		if g.Health.Report(apiComponent, err); err != nil {
+			return errors.New("is cut off from the API")
+		}
+		return nodeProblems(node)
+	}})
+}
+
+func nodeProblems(node *corev1.Node) error {
+	var problems []error
+	for _, c := range node.Status.Conditions {
+		switch {
+		case c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue:
+			problems = append(problems, fmt.Errorf("is not Ready: %s", c.Message))
+		case c.Status == corev1.ConditionTrue && (c.Type == corev1.NodeDiskPressure || c.Type == corev1.NodeMemoryPressure || c.Type == corev1.NodePIDPressure):
+			problems = append(problems, fmt.Errorf("evicts pods: %s", c.Message))
+		}
+	}
+	return errors.Join(problems...)
+}

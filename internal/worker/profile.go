@@ -1,0 +1,166 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"atoll.dev/atoll/internal/host/ports"
+	"atoll.dev/atoll/internal/kubewatch"
+	"atoll.dev/atoll/internal/pki"
+	"atoll.dev/atoll/internal/profile"
+	"atoll.dev/atoll/internal/supervise"
+	"atoll.dev/atoll/internal/worker/tunnelagent"
+)
+
+const (
+	profileComponent = "worker-profile"
+	// How long a node that has a cached profile waits for a fresh one.
+	freshProfileWait = 2 * time.Second
+)
+
+// firstProfile returns the cluster's profile, or the cached one while no controller answers.
+func (w *Worker) firstProfile(ctx context.Context, g *supervise.Group) (profile.Profile, error) {
+	data, _ := os.ReadFile(w.Paths.WorkerProfile())
+	p, damaged := profile.Decode(data)
+	if damaged == nil {
+		w.aimBalancer(p)
+		attempt, cancel := context.WithTimeout(ctx, freshProfileWait)
+		defer cancel()
+		if fresh, err := w.fetchProfile(attempt); err == nil || supervise.IsPermanent(err) {
+			return fresh, err
+		}
+		g.Log.Info("no controller answers yet, so the node starts with the settings it had")
+		return p, nil
+	}
+	if w.LocalAPI == "" && w.joinAddress() == "" {
+		return p, fmt.Errorf("%s and %s are both unusable, so this node knows no controller; write https://CONTROLLER:6443 into the second",
+			w.Paths.WorkerProfile(), w.Identity.Server)
+	}
+	err := g.Until(ctx, profileComponent, func(ctx context.Context) (err error) {
+		ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+		defer cancel()
+		p, err = w.fetchProfile(ctx)
+		return err
+	})
+	return p, err
+}
+
+func (w *Worker) fetchProfile(ctx context.Context) (profile.Profile, error) {
+	get := func(name string) (profile.Profile, error) {
+		cm, err := w.client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, profile.ConfigMapName(name), metav1.GetOptions{})
+		if err != nil {
+			return profile.Profile{}, fmt.Errorf("is waiting for its settings from a controller: %w", err)
+		}
+		return profile.FromConfigMap(cm)
+	}
+	p, err := get(w.Profile)
+	if err == nil {
+		return p, nil
+	}
+	// A controller's own node may be a moment ahead of the publishing, so the daemon checks that one against the config.
+	if standard, err := get(profile.Default); err == nil && w.LocalAPI == "" && !slices.Contains(standard.Names, w.Profile) {
+		return p, supervise.Permanent(UnknownProfile(w.Profile, standard.Names))
+	}
+	return p, err
+}
+
+// UnknownProfile is the error for a --profile that is none of names.
+func UnknownProfile(name string, names []string) error {
+	return fmt.Errorf("there is no worker profile %q; choose from %s, or add it to spec.workerProfiles", name, strings.Join(names, ", "))
+}
+
+func (w *Worker) aimBalancer(p profile.Profile) {
+	if w.balancer != nil {
+		w.balancer.Set(p.APIServers)
+	}
+}
+
+// followProfile runs the node's programs, and starts them anew when their settings change.
+func (w *Worker) followProfile(ctx context.Context, g *supervise.Group, current profile.Profile) error {
+	roots, err := pki.ReadPool(w.Identity.CA)
+	if err != nil {
+		return err
+	}
+	agents := tunnelagent.New(w.Identity.Name, w.Identity.Client.ClientTLS(roots))
+	g.OnStop(func() { agents.Set(nil) })
+	programs := g.Sub()
+	g.OnStop(programs.Stop)
+
+	var running *profile.Settings
+	apply := func(ctx context.Context) error {
+		w.aimBalancer(current)
+		agents.Set(current.Tunnels)
+		if running == nil || !reflect.DeepEqual(*running, current.Settings) {
+			programs.Stop()
+			running = nil
+			if err := w.startPrograms(ctx, programs, current.Settings); err != nil {
+				return err
+			}
+			settings := current.Settings
+			running = &settings
+		}
+		data, err := current.Encode()
+		return errors.Join(err, writeConfig(w.Paths.WorkerProfile(), data))
+	}
+	// Any other trouble may lie in the profile, and only a running node learns of its correction.
+	if err := apply(ctx); errors.Is(err, syscall.EADDRINUSE) {
+		return err
+	}
+
+	name := profile.ConfigMapName(w.Profile)
+	published := kubewatch.ConfigMaps(g, w.client, "", fields.OneTermEqualSelector("metadata.name", name).String())
+	changed := supervise.NewTrigger()
+	published.Notify(g, changed)
+	g.Loop(supervise.Loop{Name: profileComponent, Every: time.Minute, Trigger: changed, Run: func(ctx context.Context) error {
+		if cm, ok := published.Get(metav1.NamespaceSystem + "/" + name); ok {
+			next, err := profile.FromConfigMap(cm)
+			if err != nil {
+				return err
+			}
+			current = next
+		}
+		return apply(ctx)
+	}})
+	g.Loop(supervise.Loop{Name: "tunnel", Needs: []string{apiComponent}, Every: 5 * time.Second, Run: func(context.Context) error { return agents.Check() }})
+	return nil
+}
+
+func (w *Worker) startPrograms(ctx context.Context, g *supervise.Group, s profile.Settings) error {
+	kubelet, err := w.newKubelet(s)
+	if err != nil {
+		return err
+	}
+	services, err := w.newServices(s)
+	if err != nil {
+		return err
+	}
+	if err := ports.Check(ctx, append(kubelet.ports(), services.ports()...)...); err != nil {
+		return errors.Join(errors.New("the node cannot listen where it must"), err)
+	}
+	if w.balancer != nil {
+		need := ports.Need{Host: "127.0.0.1", Port: s.BalancerPort, For: "the API balancer", Setting: "spec.network.nodeLocalLoadBalancing.envoyProxy.apiServerBindPort"}
+		listener, err := need.Listen(ctx)
+		if err != nil {
+			return err
+		}
+		g.Go(func(ctx context.Context) { w.balancer.Serve(ctx, listener) })
+	}
+	if err := errors.Join(w.writeKubeconfig(s.BalancerPort), w.writeResolvConf(s)); err != nil {
+		return err
+	}
+	w.startNetwork(g, s)
+	if err := kubelet.start(g); err != nil {
+		return err
+	}
+	return services.start(g)
+}

@@ -1,0 +1,166 @@
+// Package worker makes a host a Kubernetes node: container runtime, kubelet, pod network, DNS and tunnels.
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"atoll.dev/atoll/internal/component"
+	"atoll.dev/atoll/internal/host/account"
+	"atoll.dev/atoll/internal/host/durable"
+	"atoll.dev/atoll/internal/host/layout"
+	"atoll.dev/atoll/internal/host/preflight"
+	"atoll.dev/atoll/internal/kubewatch"
+	"atoll.dev/atoll/internal/payload"
+	"atoll.dev/atoll/internal/pki"
+	"atoll.dev/atoll/internal/supervise"
+	"atoll.dev/atoll/internal/worker/balancer"
+	"atoll.dev/atoll/internal/worker/nodecert"
+)
+
+// Options are a node's own settings. The rest comes from its profile.
+type Options struct {
+	Paths       layout.Paths
+	Profile     string
+	Labels      map[string]string
+	Taints      []corev1.Taint
+	KubeletArgs []string
+	// CRISocket is the path of a runtime that atoll does not manage, if there is one.
+	CRISocket     string
+	CloudProvider bool
+	// IPTablesMode is nft, legacy, or empty for the host's default.
+	IPTablesMode string
+	LogLevels    component.LogLevels
+}
+
+// Membership is a node's place in its cluster.
+type Membership struct {
+	Identity nodecert.Identity
+	Address  netip.Addr
+	// LocalAPI is the URL of the API server on this host. Without one, the node balances over all controllers.
+	LocalAPI string
+}
+
+// Worker is this host's node.
+type Worker struct {
+	Options
+	Membership
+
+	programs   payload.Dir
+	searchPath string
+	// runtimeReady waits until pods can start.
+	runtimeReady func(context.Context) error
+
+	balancer *balancer.Balancer
+	client   kubernetes.Interface
+	nodes    *kubewatch.Cache[*corev1.Node]
+}
+
+// Prepare readies the host and starts the container runtime, which needs no cluster.
+func Prepare(g *supervise.Group, o Options) (*Worker, error) {
+	w := &Worker{Options: o}
+	var err error
+	if w.programs, err = payload.Unpack(o.Paths.Bin()); err != nil {
+		return nil, err
+	}
+	if w.searchPath, err = preferIPTables(o.Paths.Run, o.IPTablesMode, w.programs.SearchPath(os.Getenv("PATH"))); err != nil {
+		return nil, err
+	}
+	if err := writeMissingHostFiles(); err != nil {
+		return nil, err
+	}
+	preflight.LoadModules("overlay", "bridge", "br_netfilter", "nf_conntrack", "nf_tables")
+	return w, w.startRuntime(g)
+}
+
+// writeMissingHostFiles adds, on a host with no distribution, the files that upstream takes for granted:
+// containerd copies /etc/hosts for every pod, and the kubelet looks its user up.
+func writeMissingHostFiles() error {
+	for path, content := range map[string]string{
+		"/etc/hosts":  "127.0.0.1 localhost\n::1 localhost\n",
+		"/etc/passwd": "root:x:0:0:root:/root:/bin/sh\n",
+	} {
+		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err := writeConfig(path, []byte(content)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeConfig stores a file that holds no secret, and makes its directory if need be.
+func writeConfig(path string, data []byte) error {
+	_, err := updateConfig(path, data)
+	return err
+}
+
+func updateConfig(path string, data []byte) (changed bool, err error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return false, err
+	}
+	return durable.Update(path, data, 0o644)
+}
+
+// Start runs the node as a member of its cluster.
+func (w *Worker) Start(ctx context.Context, g *supervise.Group, m Membership) error {
+	w.Membership = m
+	if err := w.connect(); err != nil {
+		return err
+	}
+	first, err := w.firstProfile(ctx, g)
+	if err != nil {
+		return err
+	}
+	w.nodes = kubewatch.Nodes(g, w.client)
+	w.watchNode(g)
+	if m.LocalAPI == "" {
+		if err := w.keepCertificates(ctx, g); err != nil {
+			return err
+		}
+	}
+	if err := w.runtimeReady(ctx); err != nil {
+		return err
+	}
+	return w.followProfile(ctx, g, first)
+}
+
+// connect makes the daemon's own client, which has the node's identity and no more.
+func (w *Worker) connect() (err error) {
+	config := w.credential(0).REST()
+	if w.LocalAPI == "" {
+		w.balancer = balancer.New(w.joinAddress())
+		config.Dial = func(ctx context.Context, _, _ string) (net.Conn, error) { return w.balancer.Dial(ctx) }
+	}
+	w.client, err = kubernetes.NewForConfig(config)
+	return err
+}
+
+func (w *Worker) credential(balancerPort int) pki.Client {
+	server := w.LocalAPI
+	if server == "" {
+		server = "https://127.0.0.1"
+		if balancerPort != 0 {
+			server += fmt.Sprintf(":%d", balancerPort)
+		}
+	}
+	return pki.Client{Server: server, CAFile: w.Identity.CA, Pair: w.Identity.Client}
+}
+
+func (w *Worker) writeKubeconfig(balancerPort int) error {
+	data, err := w.credential(balancerPort).Kubeconfig().Encode()
+	if err != nil {
+		return err
+	}
+	return pki.WriteSecret(w.Paths.KubeletKubeconfig(), data, account.Account{})
+}
