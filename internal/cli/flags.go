@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"google.golang.org/grpc/grpclog"
 	"k8s.io/klog/v2"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
@@ -44,6 +45,10 @@ func (f *logFlags) logger(cmd *cobra.Command) *slog.Logger {
 	}
 	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 	klog.SetSlogLogger(log)
+	// gRPC would log every attempt to reach a server that is starting. What matters comes back as an error.
+	if !f.debug {
+		grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
+	}
 	return log
 }
 

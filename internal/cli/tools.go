@@ -21,7 +21,7 @@ func newKubectl(tools Tools) *cobra.Command {
 		Aliases:            []string{"kc"},
 		Short:              "Run kubectl, as this controller's administrator unless KUBECONFIG is set",
 		DisableFlagParsing: true,
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: func(_ *cobra.Command, args []string) error {
 			paths, args, err := takeDataDir(args)
 			if err != nil {
 				return err

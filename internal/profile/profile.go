@@ -26,8 +26,9 @@ const (
 	// DNSPort is where each node's DNS server listens. Port 53 is often taken on a host.
 	DNSPort = 10053
 
-	// RoleLabel is where a node declares its role, which is ControllerRole for a node on a controller.
-	RoleLabel      = "node.k0sproject.io/role"
+	// RoleLabel is where a node declares its role.
+	RoleLabel = "node.k0sproject.io/role"
+	// ControllerRole is the role of a node on a controller.
 	ControllerRole = "control-plane"
 )
 

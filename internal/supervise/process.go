@@ -176,17 +176,21 @@ func (p *Process) runOnce(ctx context.Context, out *output) error {
 	}
 	defer func() { _ = os.Remove(pidFile) }()
 
-	exited := make(chan error, 1)
-	go func() { exited <- cmd.Wait() }()
+	var exitErr error
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		exitErr = cmd.Wait()
+	}()
 
 	probing := p.group.Sub()
 	probing.Go(p.probe)
 	defer p.healthy.Store(false)
 
 	select {
-	case err := <-exited:
+	case <-exited:
 		probing.Stop()
-		return err
+		return exitErr
 	case <-ctx.Done():
 	case <-p.restart:
 	}

@@ -22,13 +22,12 @@ const (
 
 	enableWorker = "--enable-worker"
 	tokenFile    = "/etc/k0s/k0stoken"
-
-	// The hosts share the machine's disk. By percentages, a large one that
-	// is nearly full would get pods evicted and images deleted for good.
-	kubeletArgs = "--kubelet-extra-args=" +
-		"--eviction-hard=memory.available<100Mi,nodefs.available<256Mi,imagefs.available<256Mi " +
-		"--image-gc-high-threshold=100 --image-gc-low-threshold=99"
 )
+
+// KubeletArgs are for every node in a lab. The hosts share the machine's disk: by percentages,
+// a large one that is nearly full would get pods evicted and images deleted for good.
+const KubeletArgs = "--eviction-hard=memory.available<100Mi,nodefs.available<256Mi,imagefs.available<256Mi " +
+	"--image-gc-high-threshold=100 --image-gc-low-threshold=99"
 
 // Up makes a lab and returns once its cluster can run pods. If it fails, is
 // cancelled or is killed, the lab is removed. It reports its steps to progress.
@@ -132,7 +131,7 @@ func (b *builder) addHost(ctx context.Context, r role, name string) (*lab.Host, 
 		if r == controllerRole {
 			args = append(args, enableWorker, "--no-taints")
 		}
-		args = append(args, kubeletArgs)
+		args = append(args, "--kubelet-extra-args="+KubeletArgs)
 	}
 	return host, host.StartDaemon(ctx, args...)
 }

@@ -29,7 +29,7 @@ func Watch(ctx context.Context, dir string, changed func()) error {
 		case <-ctx.Done():
 			return nil
 		case <-watcher.Events:
-		case <-watcher.Errors: // events were lost, so something changed
+		case _ = <-watcher.Errors: //nolint:staticcheck // Events were lost, so something has changed.
 		}
 		settled.Reset(settleTime)
 	}

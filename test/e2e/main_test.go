@@ -1,0 +1,76 @@
+// Package e2e runs the built executable in lab hosts. Use `make e2e`, which sets
+// ATOLL_BINARY and ATOLL_IMAGES and runs it as root.
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"atoll.dev/atoll/internal/lab"
+	"atoll.dev/atoll/internal/lab/labtest"
+)
+
+func TestMain(m *testing.M) {
+	lab.RunInternal()
+	os.Exit(m.Run())
+}
+
+// setting returns one of the variables that `make e2e` sets. Without it the test is skipped, or under CI fails.
+func setting(t *testing.T, name string) string {
+	t.Helper()
+	labtest.NeedRoot(t)
+	value := os.Getenv(name)
+	if value == "" && os.Getenv("CI") == "true" {
+		t.Fatalf("%s is not set; run `make e2e`", name)
+	} else if value == "" {
+		t.Skipf("%s is not set; run `make e2e`", name)
+	}
+	return value
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	labtest.Must(t, err)
+}
+
+// patience bounds every wait. It is generous, as two cores carry whole clusters.
+const patience = 2 * time.Minute
+
+// eventually waits for check to pass, and ends the test with its last error otherwise.
+func eventually(t *testing.T, check func() error) {
+	t.Helper()
+	within(t, patience, check)
+}
+
+func within(t *testing.T, limit time.Duration, check func() error) {
+	t.Helper()
+	for deadline := time.Now().Add(limit); ; time.Sleep(200 * time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("after %s: %v", limit, err)
+		}
+	}
+}
+
+// containing fails unless text has all the parts.
+func containing(text string, parts ...string) error {
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			return fmt.Errorf("%q is not in:\n%s", part, text)
+		}
+	}
+	return nil
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s is %v, want %v", what, got, want)
+	}
+}
