@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"atoll.dev/atoll/internal/host/wipe"
 	"atoll.dev/atoll/internal/lab/cgroup"
-	"atoll.dev/atoll/internal/lab/wipe"
 )
 
 // removalTimeout bounds the wait for locks and killed processes. Removal takes no
@@ -74,7 +74,7 @@ func (d labDir) clear(ctx context.Context) error {
 	if _, err := d.endProcesses(ctx); err != nil {
 		return err
 	}
-	return wipe.Contents(string(d), markerName)
+	return wipe.Contents(context.Background(), string(d), markerName)
 }
 
 func (d labDir) endProcesses(ctx context.Context) (found bool, err error) {

@@ -7,6 +7,7 @@ import (
 	"atoll.dev/atoll/internal/host/datadir"
 	"atoll.dev/atoll/internal/host/hosttest"
 	"atoll.dev/atoll/internal/host/layout"
+	"atoll.dev/atoll/internal/host/wipe"
 )
 
 func TestVolumesKeepTheirDataAndMounts(t *testing.T) {
@@ -32,8 +33,8 @@ func TestDeletionStopsAtABindMountOfTheSameDevice(t *testing.T) {
 	onHost(t, func(f *fixture) {
 		f.sh("mkdir -p volume tree/a/mounted; touch volume/data tree/a/file; mount --bind volume tree/a/mounted")
 		for _, path := range []string{"/var/lib/tree", "/var/lib/tree/a/mounted"} {
-			if err := removeTree(t.Context(), path); !errors.Is(err, errMounted) {
-				t.Errorf("removeTree(%s) = %v", path, err)
+			if err := wipe.Tree(t.Context(), path); !errors.Is(err, wipe.ErrMounted) {
+				t.Errorf("wipe.Tree(%s) = %v", path, err)
 			}
 		}
 		f.wantKept("/var/lib/volume/data")

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"atoll.dev/atoll/internal/host/wipe"
 )
 
 const (
@@ -34,7 +36,7 @@ func (n *node) removeLogs(ctx context.Context) error {
 	}
 	for _, dir := range dirs {
 		if ours(dir) {
-			errs = append(errs, removeTree(ctx, filepath.Join(podLogs, dir)))
+			errs = append(errs, wipe.Tree(ctx, filepath.Join(podLogs, dir)))
 		}
 	}
 	return errors.Join(errs...)

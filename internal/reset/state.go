@@ -14,6 +14,7 @@ import (
 	"atoll.dev/atoll/internal/host/datadir"
 	"atoll.dev/atoll/internal/host/durable"
 	"atoll.dev/atoll/internal/host/layout"
+	"atoll.dev/atoll/internal/host/wipe"
 )
 
 const lostAndFound = "lost+found"
@@ -88,12 +89,12 @@ func (n *node) deleteEntry(ctx context.Context, path string) error {
 	case err != nil:
 		return err
 	case !mounted:
-		return removeTree(ctx, path)
+		return wipe.Tree(ctx, path)
 	case !info.IsDir() || n.isSuppliedMount(path):
 		n.Log.Warn("Leaving a mount as it is", "path", path)
 		return nil
 	}
-	return emptyDirectory(ctx, path, lostAndFound)
+	return wipe.Disk(ctx, path, lostAndFound)
 }
 
 // isSuppliedMount reports whether the mount at path holds the user's input and no state. atoll
@@ -108,7 +109,7 @@ func (n *node) isSuppliedMount(path string) bool {
 func (n *node) deleteRunDir(ctx context.Context) error {
 	if n.ownsRun {
 		mark := datadir.RunOwnerFile(n.resolved)
-		if err := emptyDirectory(ctx, n.resolved.Run, filepath.Base(mark)); err != nil {
+		if err := wipe.Disk(ctx, n.resolved.Run, filepath.Base(mark)); err != nil {
 			return err
 		}
 		if err := os.Remove(mark); err != nil {

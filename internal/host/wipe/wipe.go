@@ -1,4 +1,5 @@
-package reset
+// Package wipe deletes directory trees that hold other programs' links and mounts.
+package wipe
 
 import (
 	"context"
@@ -14,7 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var errMounted = errors.New("something is mounted there; unmount it")
+// ErrMounted says that deletion has stopped at a mount.
+var ErrMounted = errors.New("something is mounted there; unmount it")
 
 // directory is an open directory. Everything is deleted relative to one, so no link is ever followed.
 type directory struct {
@@ -47,14 +49,20 @@ func openParent(path string) (directory, error) {
 
 func (d directory) close() { _ = d.Close() }
 
-func (d directory) open(name string) (directory, error) {
-	return openDirectory(int(d.Fd()), name, filepath.Join(d.Name(), name))
+// enter opens a subdirectory, unless that is on another mount.
+func (d directory) enter(name string) (directory, error) {
+	sub, err := openDirectory(int(d.Fd()), name, filepath.Join(d.Name(), name))
+	if err == nil && sub.mount != d.mount {
+		sub.close()
+		return directory{}, &fs.PathError{Op: "delete", Path: sub.Name(), Err: ErrMounted}
+	}
+	return sub, err
 }
 
 func (d directory) unlink(name string, flags int) error {
 	err := unix.Unlinkat(int(d.Fd()), name, flags)
 	if errors.Is(err, unix.EBUSY) {
-		err = errMounted
+		err = ErrMounted
 	}
 	if err == nil || errors.Is(err, unix.ENOENT) {
 		return nil
@@ -67,14 +75,11 @@ func (d directory) remove(ctx context.Context, name string) error {
 	if err := d.unlink(name, 0); !errors.Is(err, unix.EISDIR) {
 		return err
 	}
-	sub, err := d.open(name)
+	sub, err := d.enter(name)
 	if err != nil {
 		return ignoreMissing(err)
 	}
 	defer sub.close()
-	if sub.mount != d.mount {
-		return &fs.PathError{Op: "delete", Path: sub.Name(), Err: errMounted}
-	}
 	if err := sub.empty(ctx); err != nil {
 		return err
 	}
@@ -98,8 +103,8 @@ func (d directory) empty(ctx context.Context, keep ...string) error {
 	return first
 }
 
-// removeTree deletes path and all below it. It follows no link and enters no mount, not even one at path.
-func removeTree(ctx context.Context, path string) error {
+// Tree deletes path and all below it. It follows no link and enters no mount, not even one at path.
+func Tree(ctx context.Context, path string) error {
 	parent, err := openParent(path)
 	if err != nil {
 		return ignoreMissing(err)
@@ -108,8 +113,23 @@ func removeTree(ctx context.Context, path string) error {
 	return parent.remove(ctx, filepath.Base(path))
 }
 
-// emptyDirectory deletes what path holds, but for keep, also if path is a mount point.
-func emptyDirectory(ctx context.Context, path string, keep ...string) error {
+// Contents deletes what path holds, but for keep. Like Tree, it refuses a mount at path.
+func Contents(ctx context.Context, path string, keep ...string) error {
+	parent, err := openParent(path)
+	if err != nil {
+		return ignoreMissing(err)
+	}
+	defer parent.close()
+	d, err := parent.enter(filepath.Base(path))
+	if err != nil {
+		return ignoreMissing(err)
+	}
+	defer d.close()
+	return d.empty(ctx, keep...)
+}
+
+// Disk deletes what path holds, but for keep, also if path is a mount point.
+func Disk(ctx context.Context, path string, keep ...string) error {
 	d, err := openDirectory(unix.AT_FDCWD, path, path)
 	if err != nil {
 		return ignoreMissing(err)
@@ -120,4 +140,11 @@ func emptyDirectory(ctx context.Context, path string, keep ...string) error {
 	}
 	// A power cut must not bring the content back once its proof of ownership, on another disk, is gone.
 	return d.Sync()
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }

@@ -1,4 +1,4 @@
-package wipe
+package lab_test
 
 import (
 	"os"
@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"atoll.dev/atoll/internal/host/wipe"
 	"atoll.dev/atoll/internal/lab/labtest"
 	"atoll.dev/atoll/internal/lab/nsthread"
 )
@@ -28,19 +29,19 @@ func newTree(t *testing.T) (doomed, outside string) {
 	return doomed, outside
 }
 
-func TestLinksAreNotFollowed(t *testing.T) {
+func TestWipeFollowsNoLink(t *testing.T) {
 	doomed, outside := newTree(t)
 	labtest.Must(t, os.Symlink(outside, doomed+"/a/link"))
-	if Contents(doomed+"/a/link") == nil {
+	if wipe.Contents(t.Context(), doomed+"/a/link") == nil {
 		t.Error("a link was taken for a directory")
 	}
-	labtest.Must(t, Contents(doomed, "marker"))
+	labtest.Must(t, wipe.Contents(t.Context(), doomed, "marker"))
 	if left, err := os.ReadDir(doomed); err != nil || len(left) != 1 || left[0].Name() != "marker" {
 		t.Errorf("left %v, %v", left, err)
 	}
 }
 
-func TestMountsAreNotEntered(t *testing.T) {
+func TestWipeEntersNoMount(t *testing.T) {
 	labtest.NeedRoot(t)
 	for target, source := range map[string]string{"": "", "/a/b": "", "/a/file": "/precious"} {
 		doomed, outside := newTree(t)
@@ -55,10 +56,10 @@ func TestMountsAreNotEntered(t *testing.T) {
 			if err := unix.Mount(outside+source, doomed+target, "", unix.MS_BIND, ""); err != nil {
 				return err
 			}
-			wipeErr = Contents(doomed)
+			wipeErr = wipe.Contents(t.Context(), doomed)
 			return nil
 		}))
-		if wipeErr == nil || !strings.Contains(wipeErr.Error(), "mounted on "+doomed+target+";") {
+		if wipeErr == nil || !strings.Contains(wipeErr.Error(), doomed+target+": something is mounted") {
 			t.Errorf("with a mount on %q: %v", target, wipeErr)
 		}
 	}
