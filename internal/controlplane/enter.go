@@ -18,7 +18,7 @@ func (p *Plane) enterCluster(ctx context.Context, g *supervise.Group) error {
 	switch {
 	case p.record.established:
 		if p.Token != nil {
-			g.Log.Info("this controller is in a cluster already, so the join token is not read")
+			g.Log.Info("this controller is in a cluster already, so it needs no token")
 		}
 		return nil
 	case p.Token != nil:

@@ -72,6 +72,7 @@ func run(ctx context.Context, o Options, checks preflight.Options, start func(co
 
 	d.group.Health.Expect(startupComponent)
 	if err = start(work, d); err == nil {
+		d.checkUnusedToken()
 		d.group.Health.Forget(startupComponent)
 		<-work.Done()
 		err = context.Cause(work)

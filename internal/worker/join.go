@@ -59,7 +59,7 @@ func (e Entry) Controller() netip.Addr {
 // Enter returns the node's identity, joining first if it must.
 func (e Entry) Enter(ctx context.Context, g *supervise.Group) (nodecert.Identity, error) {
 	if e.token == nil {
-		g.Log.Info("this host has joined already, so no token is read", "node", e.identity.Name)
+		g.Log.Info("this host has joined already, so it needs no token", "node", e.identity.Name)
 		return e.identity, nil
 	}
 	g.Log.Info("joining", "node", e.identity.Name, "server", e.token.Server, "token", e.token.ID())

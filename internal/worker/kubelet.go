@@ -2,6 +2,7 @@ package worker
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -110,7 +111,7 @@ func (k kubelet) start(g *supervise.Group) error {
 	}
 	program := supervise.Program{
 		Name: component.Kubelet, Args: flags.Args(nil, k.KubeletArgs...), Env: []string{"PATH=" + k.searchPath},
-		Needs: []string{component.Containerd},
+		Needs: []string{component.Containerd}, Before: func(context.Context) { k.dropEmptyCheckpoints(g.Log) },
 	}
 	if healthz := k.healthz(); healthz.Port != 0 {
 		program.Probe = supervise.HTTPProbe("http://"+healthz.Address()+"/healthz", nil)

@@ -44,7 +44,7 @@ func (w *Worker) startRuntime(g *supervise.Group) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(durable.MkdirAll(w.Paths.ContainerdRoot(), 0o711), w.writeContainerdConfig(pause.Name)); err != nil {
+	if err := errors.Join(durable.MkdirAll(w.Paths.ContainerdRoot(), 0o711), w.dropUnindexedLayers(g.Log), w.writeContainerdConfig(pause.Name)); err != nil {
 		return err
 	}
 	client, err := w.connectContainerd()

@@ -85,7 +85,8 @@ func (a airgap) servesNginx(t *testing.T) {
 		a.awaitFetch(t, "one", "http://web/", "200 ", "hostname: "+pod.Name)
 	}
 	a.awaitLookup(t, "two", "web.default.svc.cluster.local", "172.21.")
-	must(t, containing(a.kubectl(t, "exec", pods.Items[0].Name, "--", "nginx", "-V")+a.kubectl(t, "logs", pods.Items[0].Name), "GET / HTTP"))
+	must(t, containing(a.kubectl(t, "exec", pods.Items[0].Name, "--", "sh", "-c", "nginx -v 2>&1"), "nginx version: nginx/1."))
+	must(t, containing(a.kubectl(t, "logs", pods.Items[0].Name), "GET / HTTP"))
 
 	nodes, err := a.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
 	must(t, err)

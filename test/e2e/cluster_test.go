@@ -179,6 +179,15 @@ func (c cluster) awaitLookup(t *testing.T, pod, name string, parts ...string) {
 	c.awaitAnswer(t, pod, "lookup", map[string]string{"name": name}, parts...)
 }
 
+// awaitLogs waits until a probe's log can be read, which takes the kubelet's serving certificate.
+func (c cluster) awaitLogs(t *testing.T, pod string) {
+	t.Helper()
+	eventually(t, func() error {
+		logs, _ := c.controller.try(t, "kubectl", "logs", pod)
+		return containing(logs, "probe started")
+	})
+}
+
 // podURL addresses a probe without a Service.
 func (c cluster) podURL(t *testing.T, pod, path string) string {
 	t.Helper()

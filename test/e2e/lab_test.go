@@ -62,11 +62,13 @@ func TestLabCommands(t *testing.T) {
 	must(t, containing(inLab("exec", "worker1", "--", "atoll", "status"), "Role: worker"))
 	equal(t, "the number of controllers", strings.Count(run("kubectl", "-n", "kube-system", "get", "configmaps", "-l", "atoll.dev/identity=controller", "-o", "name"), "\n"), 3)
 	works()
+	run("kubectl", "create", "secret", "generic", "shared", "--from-literal=key=value")
 
 	// The worker joined through the first controller, and must come back without it.
 	inLab("stop", "controller1", "worker1")
 	inLab("start", "worker1")
 	works()
+	equal(t, "the Secret as another controller reads it", run("kubectl", "get", "secret/shared", "-o", "jsonpath={.data.key}"), "dmFsdWU=")
 	inLab("stop")
 	inLab("start")
 	works()

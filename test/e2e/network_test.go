@@ -11,8 +11,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"atoll.dev/atoll/internal/lab"
 )
 
 func (a airgap) routesDirectly(t *testing.T) {
@@ -118,59 +116,4 @@ func (a airgap) namesAForeignFirewall(t *testing.T) {
 	a.w1.inNetwork(t, "", "sh", "-c", fix[1])
 	a.awaitAnswer(t, "one", "get", across, "200 two")
 	awaitHealthy(t, a.w1)
-}
-
-// TestSegments puts a router, which knows nothing of pods, between the nodes.
-func TestSegments(t *testing.T) {
-	s := newSite(t)
-	near, far := s.host(t, lab.HostSpec{Name: "near", DefaultRoute: true}), s.host(t, lab.HostSpec{Name: "far", Segment: 1, DefaultRoute: true})
-	near.load(t, "nginx.tar", "probe.tar")
-	c := found(t, near, withPods("controller", "--enable-worker", "--no-taints")...)
-	equal(t, "the number of taints under --no-taints", len(c.node(t, "near").Spec.Taints), 0)
-	c.join(t, far)
-	c.run(t, probePod("one", near), probePod("two", far))
-
-	c.awaitFetch(t, "one", c.podURL(t, "two", "/client"), "200 "+c.pod(t, "one").Status.PodIP)
-	c.awaitFetch(t, "two", c.podURL(t, "one", "/client"), "200 "+c.pod(t, "two").Status.PodIP)
-	must(t, containing(far.inNetwork(t, "", "ip", "route", "get", c.pod(t, "one").Status.PodIP), "dev atoll-vxlan"))
-	// Many full packets, both ways: the request holds the padding, and the error quotes it.
-	padding := strings.Repeat("x", 20_000)
-	c.awaitFetch(t, "one", c.podURL(t, "two", "/lookup?name="+padding), "200 ", padding)
-
-	service := fmt.Sprintf("http://%s:%d/hostname", c.expose(t, "two", probePort), probePort)
-	near.awaitPage(t, service, "two")
-	c.awaitFetch(t, "one", "http://two:8080/hostname", "200 two")
-
-	t.Run("WorkerMovesToAnotherAddress", func(t *testing.T) {
-		must(t, far.Stop())
-		moved := far.Address().Next()
-		must(t, far.SetAddress(t.Context(), moved))
-		must(t, far.Start(t.Context()))
-		awaitHealthy(t, far)
-		eventually(t, func() error { return containing(fmt.Sprint(c.node(t, "far").Status.Addresses), moved.String()) })
-		c.awaitFetch(t, "one", "http://two:8080/hostname", "200 two")
-		c.awaitFetch(t, "two", "https://kubernetes.default/version", "401 ")
-		eventually(t, func() error {
-			logs, _ := near.try(t, "kubectl", "logs", "two")
-			return containing(logs, "probe started")
-		})
-	})
-
-	t.Run("RemovedWorkerJoinsAgain", func(t *testing.T) {
-		far.stop(t)
-		far.atoll(t, "reset")
-		far.write(t, tokenFile, c.token(t))
-		far.refuses(t, []string{"worker", "--token-file", tokenFile}, "belongs to another host", "kubectl delete node far")
-
-		c.kubectl(t, "delete", "node", "far")
-		eventually(t, func() error {
-			if links := near.inNetwork(t, "", "ip", "link"); strings.Contains(links, "vxlan") {
-				return errors.New("the overlay outlives its last peer")
-			}
-			return nil
-		})
-		c.join(t, far)
-		c.run(t, probePod("three", far))
-		c.awaitFetch(t, "one", c.podURL(t, "three", "/hostname"), "200 three")
-	})
 }

@@ -23,7 +23,7 @@ func (h host) footprint(t *testing.T) string {
 		commands = append(commands, fmt.Sprint(p.Args))
 	}
 	slices.Sort(commands)
-	table, err := os.ReadFile(filepath.Join(filepath.Dir(h.Path("/")), "mounts"))
+	table, err := os.ReadFile(h.Path("/proc/1/mounts"))
 	must(t, err)
 	for line := range strings.Lines(string(table)) {
 		mounts = append(mounts, strings.Fields(line)[1])

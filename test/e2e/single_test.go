@@ -81,6 +81,15 @@ func TestSingle(t *testing.T) {
 		l.checkObjects(t)
 	})
 	t.Run("EmptiedFiles", func(t *testing.T) { l.emptiedFiles(t, "db/state.db") })
+	for _, file := range []string{"io.containerd.metadata.v1.bolt/meta.db", "io.containerd.snapshotter.v1.overlayfs/metadata.db"} {
+		t.Run("Emptied-"+filepath.Base(file), func(t *testing.T) {
+			must(t, l.host.Stop())
+			l.host.write(t, dataDir+"/containerd/"+file, "")
+			must(t, l.host.Start(t.Context()))
+			l.checkObjects(t)
+			l.awaitFetch(t, "one", "http://web/", "200 ")
+		})
+	}
 }
 
 // TestLoneEtcdNode is a controller with a worker, which may grow, and so uses etcd and the tunnel.
@@ -132,10 +141,7 @@ func (l *lone) newAddress(t *testing.T) {
 		return containing(l.kubectl(t, "get", "node", "lone", "-o", "wide"), " Ready ", address.String())
 	})
 	l.awaitFetch(t, "one", "https://kubernetes.default/version", "401 ")
-	eventually(t, func() error {
-		logs, _ := l.host.try(t, "kubectl", "logs", "one")
-		return containing(logs, "probe started")
-	})
+	l.awaitLogs(t, "one")
 }
 
 // emptiedFiles empties each file that cannot be made again in turn, and then all the others at once.

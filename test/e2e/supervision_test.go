@@ -76,7 +76,7 @@ func (a airgap) checkWhole(t *testing.T) {
 	a.kubectl(t, "delete", "deployment", name, "--cascade=foreground")
 	a.outsider.awaitPage(t, a.w1.url(30080, "/"), "atoll")
 	a.awaitFetch(t, "one", "http://web/", "200 ")
-	must(t, containing(a.kubectl(t, "logs", "one"), "probe started"))
+	a.awaitLogs(t, "one")
 	if restarts := a.kubectl(t, "get", "pods", "-o", "jsonpath={.items[*].status.containerStatuses[*].restartCount}"); strings.Trim(restarts, "0 ") != "" {
 		t.Fatalf("the restart counts are %s", restarts)
 	}

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -90,11 +91,12 @@ func (a airgap) wrongTokens(t *testing.T) {
 	foreignText, err := foreign.Encode()
 	must(t, err)
 
-	expires := func() error {
-		_, err := stranger.tokenClient(t, a.apiURL(), decode(t, expiring, token.Worker)).Discovery().ServerVersion()
-		return containing(fmt.Sprint(apierrors.IsUnauthorized(err)), "true")
-	}
-	eventually(t, expires)
+	eventually(t, func() error {
+		if _, err := stranger.tokenClient(t, a.apiURL(), decode(t, expiring, token.Worker)).Discovery().ServerVersion(); !apierrors.IsUnauthorized(err) {
+			return errors.Join(errors.New("the token has not expired"), err)
+		}
+		return nil
+	})
 	for name, c := range map[string]struct{ token, message string }{
 		"expired":          {expiring, "has expired"},
 		"cut short":        {good[:len(good)/2/4*4], "cut short"},
@@ -128,7 +130,7 @@ func (a airgap) tokenCannotClaimANode(t *testing.T) {
 	twin.refuses(t, as("w1"), "the name w1 belongs to another host")
 	twin.refuses(t, as("c1"), "API certificate of the controller c1")
 	twin.refuses(t, as("kubernetes"), "API certificate")
-	a.kubectl(t, "logs", "one")
+	a.awaitLogs(t, "one")
 }
 
 func (a airgap) onlyControllerTokensGetKeys(t *testing.T) {
