@@ -28,7 +28,7 @@ IMAGES := .build/images
 # sources lists the files in some directories, tests excepted.
 sources = $(filter-out %_test.go,$(shell find $(1) -type f))
 
-.PHONY: build up down test lint vet unit e2e images env clean FORCE
+.PHONY: build up down test lint vet unit e2e fresh-clone test-tools images env clean FORCE
 
 build: bin/atoll
 
@@ -121,6 +121,7 @@ $(IMAGES)/probe.tar: $(IMAGES)/probe $(IMAGE_INPUTS)
 ## A local cluster
 
 up: bin/atoll $(IMAGES)/nginx.tar
+	@hack/prepare-lab.sh
 	@hack/up.sh '$(LAB)' '$(PORT)'
 
 # Removing a lab should not wait for a build, or fail with one.
@@ -131,7 +132,12 @@ down:
 
 ## Checks
 
-test: lint vet unit e2e
+test: lint vet unit e2e fresh-clone
+
+# The tests set hosts up and look into them with an operator's tools.
+test-tools:
+	@hack/install-packages.sh nftables iptables iproute2 mount util-linux
+	@hack/prepare-lab.sh
 
 lint: .build/toolchain
 	hack/golangci-lint.sh $(GOLANGCI_LINT_VERSION) run $(PKG)
@@ -140,11 +146,14 @@ vet: .build/toolchain
 	go vet $(PKG)
 
 # With -vet=off, because go test's own vet would analyse all of Kubernetes a second time.
-unit: $(PAYLOAD) $(LICENSES) .build/debs/nginx/complete
+unit: test-tools $(PAYLOAD) $(LICENSES) .build/debs/nginx/complete
 	@hack/as-root.sh true
 	packages=$$(go list $(PKG) | grep -v '/test/e2e$$'); \
 	go test -vet=off -exec "'$(CURDIR)/hack/as-root.sh'" $$packages
 
 e2e: export E2E_RUN := $(value RUN)
-e2e: bin/atoll images
+e2e: test-tools bin/atoll images
 	ATOLL_BINARY='$(abspath bin/atoll)' ATOLL_IMAGES='$(abspath $(IMAGES))' hack/e2e.sh $(E2E_TIMEOUT) "$$E2E_RUN"
+
+fresh-clone:
+	hack/test-fresh-clone.sh
