@@ -193,3 +193,9 @@ func TestKubectl(t *testing.T) {
 		})
 	}
 }
+
+func TestCompletionForAnUnknownShellFails(t *testing.T) {
+	if r := run(Tools{}, "", "completion", "bsh"); r.code == 0 {
+		t.Error("the help text went to standard output, with the exit code 0")
+	}
+}

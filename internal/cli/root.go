@@ -32,10 +32,9 @@ func (e exitCode) ExitCode() int { return int(e) }
 func Run(args []string, tools Tools, stdin io.Reader, stdout, stderr io.Writer) int {
 	// Upstream packages put flags here as they load, and cobra would offer them as ours.
 	pflag.CommandLine = pflag.NewFlagSet("atoll", pflag.ContinueOnError)
-	root := newRoot(tools)
+	root := newRoot(tools, stdout)
 	root.SetArgs(append([]string{}, args...))
 	root.SetIn(stdin)
-	root.SetOut(stdout)
 	root.SetErr(stderr)
 	err := root.ExecuteContext(context.Background())
 	var code exitCode
@@ -49,7 +48,7 @@ func Run(args []string, tools Tools, stdin io.Reader, stdout, stderr io.Writer) 
 	return 1
 }
 
-func newRoot(tools Tools) *cobra.Command {
+func newRoot(tools Tools, stdout io.Writer) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "atoll",
 		Short:         "Turn Linux machines into Kubernetes clusters, from one file and with no internet",
@@ -66,15 +65,24 @@ func newRoot(tools Tools) *cobra.Command {
 		newReset(logs), newVersion(), newKubectl(tools), newCtr(tools), labcmd.New(),
 	)
 	root.AddCommand(formerConfigNames()...)
+	// The completion commands take their output when they are made.
+	root.SetOut(stdout)
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.RunE = showHelp
+	}
 	return root
 }
 
 // group returns a command that only holds others, and fails on a name that it does not know.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: showHelp}
 	cmd.AddCommand(commands...)
 	return cmd
 }
+
+// showHelp makes a command runnable: only then does cobra check its arguments.
+func showHelp(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 
 // untilSignalled ends at the first SIGINT or SIGTERM. A second one kills the process.
 func untilSignalled(ctx context.Context) (context.Context, context.CancelFunc) {

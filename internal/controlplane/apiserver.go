@@ -25,7 +25,7 @@ func (p *Plane) startAPIServer(g *supervise.Group) (*supervise.Process, error) {
 		}
 	}
 	return g.Start(supervise.Program{
-		Name: component.APIServer, Args: p.apiServerArgs(), Env: p.noProxy(), User: p.users.apiServer,
+		Name: component.APIServer, Args: p.apiServerArgs(), Env: p.noProxy(component.APIServer), User: p.users.apiServer,
 		Needs:       []string{component.Etcd, component.Kine},
 		Probe:       supervise.HTTPProbe(p.LocalURL()+"/readyz?verbose", p.pki.Pair("admin").ClientTLS(p.authorities.Cluster.Pool())),
 		StopTimeout: cmp.Or(p.APIServerStopTimeout, 20*time.Second),
@@ -124,11 +124,14 @@ func configuresAnonymous(authenticationConfig string) bool {
 }
 
 // noProxy keeps calls inside the cluster away from the site's HTTP proxy.
-func (p *Plane) noProxy() []string {
-	if cmp.Or(os.Getenv("HTTPS_PROXY"), os.Getenv("https_proxy")) == "" {
+func (p *Plane) noProxy(name string) []string {
+	inherited := func(variable string) string {
+		return cmp.Or(supervise.Getenv(name, variable), supervise.Getenv(name, strings.ToLower(variable)))
+	}
+	if inherited("HTTPS_PROXY") == "" {
 		return nil
 	}
 	n := p.spec.Network
-	direct := []string{cmp.Or(os.Getenv("NO_PROXY"), os.Getenv("no_proxy")), p.spec.API.Address, n.PodCIDR, n.ServiceCIDR, ".svc", "." + n.ClusterDomain}
+	direct := []string{inherited("NO_PROXY"), p.spec.API.Address, n.PodCIDR, n.ServiceCIDR, ".svc", "." + n.ClusterDomain}
 	return []string{"NO_PROXY=" + strings.Join(direct, ",")}
 }

@@ -34,7 +34,7 @@ func (p *Plane) controllers() []controller {
 		"cluster-signing-duration":         p.spec.API.CA.CertificatesExpireAfter.Duration.String(),
 		"allocate-node-cidrs":              "true",
 		"cluster-cidr":                     p.spec.Network.PodPrefix().String(),
-		"node-cidr-mask-size":              strconv.Itoa(max(24, p.spec.Network.PodPrefix().Bits())),
+		"node-cidr-mask-size":              "24",
 		"service-cluster-ip-range":         p.spec.Network.ServicePrefix().String(),
 	})
 	scheduler := p.commonFlags(component.Scheduler, "scheduler", 10259)
@@ -71,7 +71,7 @@ func (c controller) port() ports.Need {
 
 func (p *Plane) startControllers(g *supervise.Group) {
 	for _, c := range p.controllers() {
-		program := supervise.Program{Name: c.name, Args: c.args, Env: p.noProxy(), User: c.user, Needs: []string{component.APIServer}}
+		program := supervise.Program{Name: c.name, Args: c.args, Env: p.noProxy(c.name), User: c.user, Needs: []string{component.APIServer}}
 		if need := c.port(); need.Port != 0 {
 			// The probe sends no secret, and the user may have brought another certificate.
 			insecure := &tls.Config{InsecureSkipVerify: true} //nolint:gosec // See above.

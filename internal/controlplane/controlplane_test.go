@@ -304,3 +304,17 @@ func TestUnfinishedJoinFoundsNoSecondCluster(t *testing.T) {
 	hosttest.WantError(t, prepare(t, p), "refuses this controller")
 	hosttest.WantError(t, prepare(t, newPlane(t, p.Paths.Data, etcdSpec)), "did not finish")
 }
+
+func TestStorageCanBeCorrectedBeforeAnythingIsStored(t *testing.T) {
+	dir := t.TempDir()
+	must(t, prepare(t, newPlane(t, dir, postgresSpec)))
+	must(t, prepare(t, newPlane(t, dir, etcdSpec)))
+}
+
+func TestJoinedControllerCannotChangeItsStorage(t *testing.T) {
+	_, joinToken := offerJoin(t, postgresSpec)
+	p := newPlane(t, t.TempDir(), postgresSpec)
+	p.Token = joinToken
+	must(t, prepare(t, p))
+	hosttest.WantError(t, prepare(t, newPlane(t, p.Paths.Data, sqliteSpec)), "the cluster has kine on postgres")
+}

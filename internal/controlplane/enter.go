@@ -20,6 +20,9 @@ func (p *Plane) enterCluster(ctx context.Context, g *supervise.Group) error {
 		if p.Token != nil {
 			g.Log.Info("this controller is in a cluster already, so it needs no token")
 		}
+		if p.managesEtcd() && p.stillFounding() {
+			return p.pki.FoundEtcd(p.spec.Storage.Etcd.CA.ExpiresAfter.Duration)
+		}
 		return nil
 	case p.Token != nil:
 		return p.join(ctx, g)
@@ -73,6 +76,6 @@ func (p *Plane) join(ctx context.Context, g *supervise.Group) error {
 		}
 		p.record.EtcdInitialCluster = seat.InitialCluster
 	}
-	p.record.Joining = false
+	p.record.Joining, p.record.Joined = false, true
 	return p.saveRecord()
 }

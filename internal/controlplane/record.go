@@ -21,7 +21,9 @@ type record struct {
 	ClusterID string        `json:"clusterID,omitempty"`
 	Shape     joinapi.Shape `json:"cluster"`
 	// Joining is set while a join has begun and not finished.
-	Joining            bool     `json:"joining,omitempty"`
+	Joining bool `json:"joining,omitempty"`
+	// Joined is set on a controller that did not found its cluster.
+	Joined             bool     `json:"joined,omitempty"`
 	EtcdInitialCluster []string `json:"etcdInitialCluster,omitempty"`
 
 	// established says that this host has its cluster's keys, or once had them.
@@ -76,10 +78,14 @@ func (p *Plane) saveRecord() error {
 	return durable.WriteFile(p.Paths.ClusterFile(), append(data, '\n'), 0o644)
 }
 
+// stillFounding reports whether this host began a cluster and has stored nothing, so that its settings may still be corrected.
+func (p *Plane) stillFounding() bool {
+	return !p.record.Joined && p.record.ClusterID == "" && !p.etcd().HasData() && !p.kine().HasData()
+}
+
 // checkRecord compares the settings and the datastore with what the cluster had.
 func (p *Plane) checkRecord() error {
-	if !p.record.established || p.record.ClusterID == "" && !p.etcd().HasData() && !p.kine().HasData() {
-		// Nothing has been stored, so a first attempt's settings may still be corrected.
+	if !p.record.established || p.stillFounding() {
 		p.record.Shape = p.shape()
 		return nil
 	}

@@ -26,6 +26,9 @@ const (
 	// DNSPort is where each node's DNS server listens. Port 53 is often taken on a host.
 	DNSPort = 10053
 
+	// TunnelsHeader lists the controllers that a dialling agent has a tunnel to already.
+	TunnelsHeader = "atoll-tunnels"
+
 	// RoleLabel is where a node declares its role.
 	RoleLabel = "node.k0sproject.io/role"
 	// ControllerRole is the role of a node on a controller.
@@ -39,6 +42,7 @@ type Profile struct {
 	// Names lists all profiles, so that a node can tell a misspelt one from one not yet published.
 	Names []string `json:"profiles"`
 	// APIServers and Tunnels are host:port pairs. They follow the controllers, and no restart comes of that.
+	// Tunnels has one entry for each controller, so a balancer's address may repeat.
 	APIServers []string `json:"apiServers"`
 	Tunnels    []string `json:"tunnels,omitempty"`
 

@@ -15,7 +15,8 @@ var (
 	// The ways in which klog, zap, logrus, cobra and the Go runtime say that something failed.
 	errorLine = regexp.MustCompile(`^([EF]\d{4} |Error:|error:|containerd: |node-services: )|level=(fatal|error)|"(level|severity)":"(fatal|panic|error)"`)
 	crashLine = regexp.MustCompile(`^(panic|fatal error): `)
-	flagLine  = regexp.MustCompile(`unknown (shorthand )?flag|flag provided but not defined|flag needs an argument|invalid (argument|value|boolean value) .* for .*(flag|-)|does not take any arguments`)
+	flagLine  = regexp.MustCompile(`^(Error: |Incorrect Usage: |E\d{4} .*"command failed" err="failed to parse kubelet flag: )?` +
+		`(unknown (shorthand )?flag|flag provided but not defined|flag needs an argument|bad flag syntax|invalid (argument|value|boolean value) .* for (flag )?\\?"?-|".*" does not take any arguments)`)
 )
 
 // output logs a child's lines and remembers the one that best explains an exit.

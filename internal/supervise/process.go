@@ -39,6 +39,8 @@ const (
 type Program struct {
 	Name string
 	Args []string
+	// RemoteArgs says that Args come from the cluster. Then the daemon outlives their rejection, to learn of better ones.
+	RemoteArgs bool
 	// Env is added to the daemon's environment. Secrets go here, never in Args.
 	Env  []string
 	User account.Account
@@ -113,7 +115,7 @@ func (p *Process) keepRunning(ctx context.Context) {
 			tracker.Report(name, err)
 			continue
 		}
-		if out.rejectedFlags() && !p.wasReady() {
+		if out.rejectedFlags() && !p.program.RemoteArgs {
 			p.group.Fail(fmt.Errorf("%s does not accept its flags: %s; correct the extra arguments given for it", name, out.reason()))
 			return
 		}
@@ -126,15 +128,6 @@ func (p *Process) keepRunning(ctx context.Context) {
 		if !pause(ctx, retry.next(lastRetry), nil) {
 			return
 		}
-	}
-}
-
-func (p *Process) wasReady() bool {
-	select {
-	case <-p.ready:
-		return true
-	default:
-		return false
 	}
 }
 

@@ -214,6 +214,7 @@ func TestReasonForAnExit(t *testing.T) {
 		{name: "panic above its trace", before: "E0101 earlier\n", reason: "panic: nil map", after: "\ngoroutine 1\nError: later\n"},
 		{name: "long line", reason: strings.Repeat("x", maxReason) + "...", after: "more"},
 		{name: "unknown flag above the usage", reason: "flag provided but not defined: -typo", after: "\nUsage:\n", rejectedFlags: true},
+		{name: "the kubelet's way", reason: `E0101 1 run.go:72] "command failed" err="failed to parse kubelet flag: invalid argument \"x\" for \"--v\" flag"`, rejectedFlags: true},
 		{name: "bad value", reason: `Error: invalid argument "x" for "--v" flag: no number`, rejectedFlags: true},
 	} {
 		out := newOutput(slog.New(slog.DiscardHandler), "child")
@@ -245,4 +246,21 @@ func TestHTTPProbeNamesTheFailedChecks(t *testing.T) {
 	defer server.Close()
 	must(t, HTTPProbe(server.URL+"/livez", nil)(t.Context()))
 	hosttest.WantError(t, HTTPProbe(server.URL+"/readyz", nil)(t.Context()), "500", "failed checks: etcd, informer-sync")
+}
+
+func TestOrdinaryLogLineIsNoRejectedFlag(t *testing.T) {
+	out := newOutput(slog.New(slog.DiscardHandler), "kubelet")
+	_, _ = out.Write([]byte(`E0101 "Error syncing pod" err="invalid value \"x\" for annotation" pod="kube-system/web"` + "\npanic: the real cause\n"))
+	if out.rejectedFlags() || out.reason() != "panic: the real cause" {
+		t.Errorf("rejected flags %t, reason %q", out.rejectedFlags(), out.reason())
+	}
+}
+
+func TestRejectedFlagsEndTheDaemonWithoutAProbeToo(t *testing.T) {
+	f := newFixture(t)
+	f.Start(Program{Name: "child", Args: []string{"fail", "Error: unknown flag: --typo\n"}})
+	f.await("it has exited", func() bool { return f.ctx.Err() != nil || len(f.events("child")) > 0 })
+	if f.ctx.Err() == nil {
+		t.Error("the child is restarted for ever")
+	}
 }

@@ -35,6 +35,9 @@ func PlanEntry(paths layout.Paths, hostname, nameOverride string, readToken func
 		}
 		return e, nil
 	}
+	if errors.Is(unusable, nodecert.ErrKeyLost) {
+		return e, unusable
+	}
 	needToken := fmt.Errorf("%w; give the worker a token from `atoll token create`, with --token-file or in K0S_TOKEN", unusable)
 	if readToken == nil {
 		return e, needToken

@@ -178,3 +178,12 @@ func TestPlanEntry(t *testing.T) {
 		})
 	}
 }
+
+// Join would overwrite the pinned key, and the advice to delete the Node would never be shown.
+func TestDamagedNodeKeyIsReportedAlthoughTheTokenFileIsStillThere(t *testing.T) {
+	paths := layout.Paths{Data: t.TempDir()}
+	joinAs(t, paths, "w1")
+	hosttest.Touch(t, paths.Data, "pki/node/node.key")
+	_, err := PlanEntry(paths, "w1", "", func() (token.Token, error) { return token.Token{}, nil })
+	hosttest.WantError(t, err, "node.key is unusable")
+}

@@ -38,6 +38,9 @@ func TestBadInput(t *testing.T) {
 			h.refuses(t, single, fmt.Sprintf("port %d", port), "already in use", hint)
 		})
 	}
+	t.Run("UnknownKubeletFlag", func(t *testing.T) {
+		h.refuses(t, []string{"controller", "--single", "--kubelet-extra-args=--no-such-flag"}, "kubelet does not accept its flags", "--no-such-flag")
+	})
 	t.Run("ForeignDataDirectory", func(t *testing.T) {
 		h.write(t, "/var/lib/theirs/pki/admin.conf", "k0s wrote this")
 		h.refuses(t, []string{"controller", "--data-dir=/var/lib/theirs"}, "atoll did not write", "backup")

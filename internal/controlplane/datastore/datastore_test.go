@@ -173,3 +173,20 @@ func wantList(t *testing.T, what string, got []string, want ...string) {
 		t.Errorf("%s: %q, want %q", what, got, want)
 	}
 }
+
+func TestCheckDataFollowsAMovedDataDirectory(t *testing.T) {
+	moved := t.TempDir()
+	hosttest.Write(t, filepath.Join(moved, "member/wal/0.wal"), "x")
+	hosttest.Write(t, filepath.Join(moved, "member/snap/db"), "x")
+	config, _, err := v1beta1.Parse("k0s.yaml", []byte("spec: {storage: {etcd: {extraArgs: {data-dir: "+moved+"}}}}"))
+	must(t, err)
+	must(t, Etcd{Dir: t.TempDir(), Config: config.Spec.Storage.Etcd}.CheckData())
+}
+
+// etcd takes an empty variable for an unset one.
+func TestEmptyVariableDropsNoFlag(t *testing.T) {
+	t.Setenv("ETCD_TRUSTED_CA_FILE", "")
+	if _, found := cmdline.Value(Etcd{}.args(), "trusted-ca-file"); !found {
+		t.Error("--trusted-ca-file is gone")
+	}
+}

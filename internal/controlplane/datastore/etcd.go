@@ -97,23 +97,35 @@ func (e Etcd) args() []string {
 	}
 	// etcd refuses to start when a flag and its variable are both set.
 	for name := range flags {
-		if _, set := os.LookupEnv("ETCD_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))); set {
+		if variable(name) != "" {
 			delete(flags, name)
 		}
 	}
 	return flags.Args(e.Config.ExtraArgs, e.Config.RawArgs...)
 }
 
+func variable(flag string) string {
+	return os.Getenv("ETCD_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_")))
+}
+
+// setting returns the value that etcd will use for a flag, wherever the user has set it.
+func (e Etcd) setting(flag string) string {
+	value, _ := cmdline.Value(e.args(), flag)
+	return cmp.Or(value, variable(flag))
+}
+
+func (e Etcd) memberDir() string { return filepath.Join(e.setting("data-dir"), "member") }
+
 // HasData reports whether the member has ever started.
 func (e Etcd) HasData() bool {
-	_, err := os.Stat(filepath.Join(e.Dir, "member"))
+	_, err := os.Stat(e.memberDir())
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // CheckData is for a member that has held the cluster's objects. Without
 // its files etcd would found a new, empty cluster, and nodes would drop their pods.
 func (e Etcd) CheckData() error {
-	walDir := cmp.Or(e.Config.ExtraArgs["wal-dir"], os.Getenv("ETCD_WAL_DIR"), filepath.Join(e.Dir, "member", "wal"))
+	walDir := cmp.Or(e.setting("wal-dir"), filepath.Join(e.memberDir(), "wal"))
 	entries, _ := os.ReadDir(walDir)
 	var logs []string
 	for _, entry := range entries {
@@ -124,7 +136,7 @@ func (e Etcd) CheckData() error {
 	if len(logs) == 0 {
 		return lost(walDir, "holds no log")
 	}
-	return checkNotEmpty(append(logs, filepath.Join(e.Dir, "member", "snap", "db"))...)
+	return checkNotEmpty(append(logs, filepath.Join(e.memberDir(), "snap", "db"))...)
 }
 
 func checkNotEmpty(paths ...string) error {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -92,6 +93,15 @@ func (a Approver) review(ctx context.Context, csr *certv1.CertificateSigningRequ
 		return a.answer(ctx, csr, refusal)
 	}
 	if old, _ := policy.Pin(pin.Name); old != pin {
+		// A deleted node can register again, and must not then share the address that it has lost.
+		for _, other := range policy.Pins {
+			if other.Name != pin.Name && other.Address.IsValid() && other.Address == pin.Address && !policy.holds(other) {
+				other.Address = netip.Addr{}
+				if err := a.Registry.SavePin(ctx, other); err != nil {
+					return err
+				}
+			}
+		}
 		if err := a.Registry.SavePin(ctx, pin); err != nil {
 			return err
 		}

@@ -40,6 +40,9 @@ func (p Policy) holds(pin Pin) bool {
 func (p Policy) Join(name, key string) (Pin, error) {
 	pin, pinned := p.Pin(name)
 	if pinned && pin.Key == key {
+		if !p.holds(pin) {
+			pin.PinnedAt, pin.Registered = p.Now, false
+		}
 		return pin, nil
 	}
 	if err := p.checkName(name); err != nil {
@@ -63,11 +66,14 @@ func (p Policy) Renew(name, key string) error {
 }
 
 // Serve decides on a node that asks for a serving certificate, and returns the pin to keep.
-// Only a request signed with the pinned key can set or move the address.
+// The request must be signed with the pinned key, which may also move to a free address.
 func (p Policy) Serve(name string, request *x509.CertificateRequest) (Pin, error) {
 	pin, ok := p.Pin(name)
 	if !ok {
 		return Pin{}, fmt.Errorf("%s never joined this cluster; reset the host and join it again", name)
+	}
+	if err := p.Renew(name, pki.Fingerprint(request.PublicKey)); err != nil {
+		return Pin{}, err
 	}
 	if len(request.EmailAddresses) > 0 || len(request.URIs) > 0 || len(request.IPAddresses) > 1 {
 		return Pin{}, fmt.Errorf("%s may ask for its name and one address, and nothing else", name)
@@ -83,10 +89,7 @@ func (p Policy) Serve(name string, request *x509.CertificateRequest) (Pin, error
 	}
 	for _, ip := range request.IPAddresses {
 		addr, _ := netip.AddrFromSlice(ip)
-		if addr = addr.Unmap(); addr != pin.Address && pki.Fingerprint(request.PublicKey) != pin.Key {
-			return Pin{}, fmt.Errorf("%s is not the address of %s, and only the key it joined with can change that", addr, name)
-		}
-		pin.Address = addr
+		pin.Address = addr.Unmap()
 		if err := p.checkAddress(pin); err != nil {
 			return Pin{}, err
 		}
@@ -144,9 +147,19 @@ func (p Policy) checkAddress(pin Pin) error {
 
 func (p Policy) controllerWith(host string) (Controller, bool) {
 	for _, c := range p.Controllers {
-		if slices.ContainsFunc(c.Hosts, func(h string) bool { return strings.EqualFold(h, host) }) {
+		if slices.ContainsFunc(c.Hosts, func(h string) bool { return covers(h, host) }) {
 			return c, true
 		}
 	}
 	return Controller{}, false
+}
+
+// covers reports whether a client would accept a certificate's entry for host.
+func covers(entry, host string) bool {
+	entry = strings.TrimSuffix(entry, ".")
+	if domain, wildcard := strings.CutPrefix(entry, "*."); wildcard {
+		_, parent, _ := strings.Cut(host, ".")
+		return strings.EqualFold(domain, parent)
+	}
+	return strings.EqualFold(entry, host)
 }

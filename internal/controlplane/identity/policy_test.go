@@ -160,3 +160,30 @@ func TestLocal(t *testing.T) {
 		})
 	}
 }
+
+// The host that had the name before still holds a valid client certificate for it.
+func TestServeNeedsThePinnedKeyEvenAtThePinnedAddress(t *testing.T) {
+	former, _ := newKey(t)
+	request := &x509.CertificateRequest{PublicKey: former.Public(), DNSNames: []string{"live"}, IPAddresses: []net.IP{net.ParseIP("192.0.2.10")}}
+	_, err := cluster("key").Serve("live", request)
+	hosttest.WantError(t, err, "key")
+}
+
+func TestRejoinAfterDeletionHoldsTheNameAgain(t *testing.T) {
+	policy := cluster("key")
+	pin, err := policy.Join("deleted", "key")
+	must(t, err)
+	if !policy.holds(pin) {
+		t.Errorf("another host can take the name before the Node registers: %+v", pin)
+	}
+}
+
+func TestNameUnderAWildcardOrRootedAPINameIsRefused(t *testing.T) {
+	for _, san := range []string{"*.k8s.example", "api.k8s.example."} {
+		policy := cluster("key")
+		policy.Controllers = []Controller{{Name: "c1", Hosts: []string{san}}}
+		if _, err := policy.Join("api.k8s.example", "new"); err == nil {
+			t.Errorf("a token can become api.k8s.example although the API answers as %s", san)
+		}
+	}
+}

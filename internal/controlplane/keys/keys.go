@@ -69,9 +69,14 @@ func (d Dir) Found(lifetime, etcdLifetime time.Duration) error {
 		writeOnce(d.EncryptionConfig(), newEncryptionConfig),
 	}
 	if etcdLifetime > 0 {
-		problems = append(problems, pki.FoundAuthority(d.EtcdCA(), "etcd-ca", etcdLifetime))
+		problems = append(problems, d.FoundEtcd(etcdLifetime))
 	}
 	return errors.Join(problems...)
+}
+
+// FoundEtcd makes etcd's authority if it is not there yet. It may be called only before etcd's first start.
+func (d Dir) FoundEtcd(lifetime time.Duration) error {
+	return pki.FoundAuthority(d.EtcdCA(), "etcd-ca", lifetime)
 }
 
 func writeOnce(path string, content func() ([]byte, error)) error {

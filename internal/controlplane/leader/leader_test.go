@@ -186,7 +186,7 @@ func TestNodesMayOnlyReadWhatTheirServicesNeed(t *testing.T) {
 			bound = append(bound, subject.Name+" is "+binding.RoleRef.Name)
 		}
 	}
-	wantList(t, sorted(bound), "system:bootstrappers is system:node-bootstrapper", "system:nodes is atoll:node-services")
+	wantList(t, slices.Sorted(slices.Values(bound)), "system:bootstrappers is system:node-bootstrapper", "system:nodes is atoll:node-services")
 }
 
 func TestRoleToMirror(t *testing.T) {

@@ -16,8 +16,6 @@ import (
 
 func (l Leader) profileNames() []string { return profile.Names(l.Spec.WorkerProfiles) }
 
-func sorted(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
-
 func (l Leader) publishProfiles(ctx context.Context, records identity.Records) error {
 	if len(records.Controllers) == 0 {
 		return health.ErrStarting
@@ -60,6 +58,8 @@ func (l Leader) profile(name string, controllers []identity.Controller) profile.
 			p.Tunnels = append(p.Tunnels, c.Tunnel)
 		}
 	}
-	p.APIServers, p.Tunnels = sorted(p.APIServers), sorted(p.Tunnels)
+	slices.Sort(p.APIServers)
+	slices.Sort(p.Tunnels)
+	p.APIServers = slices.Compact(p.APIServers)
 	return p
 }

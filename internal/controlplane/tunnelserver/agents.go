@@ -2,6 +2,7 @@ package tunnelserver
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -16,6 +17,7 @@ import (
 	"sigs.k8s.io/apiserver-network-proxy/proto/header"
 
 	"atoll.dev/atoll/internal/pki"
+	"atoll.dev/atoll/internal/profile"
 )
 
 const (
@@ -35,6 +37,10 @@ func (a agentService) Connect(stream agent.AgentService_ConnectServer) error {
 	node, err := s.authenticate(stream.Context())
 	if err != nil {
 		return err
+	}
+	// Behind a balancer an agent dials until it has met every controller. That must not cost it this tunnel.
+	if slices.Contains(metadata.ValueFromIncomingContext(stream.Context(), profile.TunnelsHeader), s.id) {
+		return status.Errorf(codes.AlreadyExists, "the balancer led to %s again", s.id)
 	}
 	c := &connection{
 		proxy: server.NewProxyServer(s.id, []proxystrategies.ProxyStrategy{proxystrategies.ProxyStrategyDefault},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -51,15 +52,12 @@ type Choice struct {
 }
 
 // Interfaces of container runtimes and hypervisors carry the same addresses on every host.
-var virtualInterfaces = []string{
-	"atoll", "docker", "br-", "veth", "virbr", "cni", "podman", "lxcbr", "lxdbr",
-	"cali", "cilium", "flannel", "kube-", "vxlan.", "tunl", "nodelocaldns",
-}
+var virtualInterface = regexp.MustCompile(
+	`^(atoll|docker|br-[0-9a-f]{12}$|veth|virbr|cni|podman|lxcbr|lxdbr|cali|cilium|flannel|kube-|vxlan\.|tunl|nodelocaldns)`)
 
 // Usable reports whether other hosts could know this host by the address.
 func (l Local) Usable() bool {
-	virtual := slices.ContainsFunc(virtualInterfaces, func(prefix string) bool { return strings.HasPrefix(l.Interface, prefix) })
-	return l.Up && !virtual && l.Prefix.Addr().IsGlobalUnicast()
+	return l.Up && !virtualInterface.MatchString(l.Interface) && l.Prefix.Addr().IsGlobalUnicast()
 }
 
 // Find returns the interface address equal to addr.
@@ -83,7 +81,8 @@ func (n Network) Choose(h Hints) (Choice, error) {
 		return Choice{h.Remembered, "chosen at an earlier start, and still on " + local.Interface}, nil
 	}
 	if h.Peer.IsValid() {
-		if source, ok := n.Source(h.Peer); ok && source.IsGlobalUnicast() {
+		source, _ := n.Source(h.Peer)
+		if local, ok := n.Find(source); ok && local.Usable() {
 			return Choice{source, fmt.Sprintf("the route to the controller %s starts there", h.Peer)}, nil
 		}
 	}

@@ -68,3 +68,21 @@ func TestDumpRepeatsAnInterruptedListingButNotForEver(t *testing.T) {
 		}
 	}
 }
+
+func TestHostWhoseUplinkIsABridge(t *testing.T) {
+	for _, name := range []string{"br-lan", "br-ex"} {
+		if _, err := (Network{Addresses: []Local{up(2, name, "192.0.2.4/24")}, DefaultInterface: 2}).Choose(Hints{}); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestRouteThroughAContainerBridgeChoosesNoSharedAddress(t *testing.T) {
+	network := Network{
+		Addresses: []Local{up(2, "eth0", "192.0.2.4/24"), up(3, "docker0", "172.17.0.1/16")}, DefaultInterface: 2,
+		Source: func(netip.Addr) (netip.Addr, bool) { return addr("172.17.0.1"), true },
+	}
+	if choice, _ := network.Choose(Hints{Peer: addr("172.17.5.5")}); choice.Addr == addr("172.17.0.1") {
+		t.Errorf("chose %+v, and will remember it", choice)
+	}
+}

@@ -75,7 +75,7 @@ func (b *Balancer) Dial(ctx context.Context) (net.Conn, error) {
 		b.mu.Lock()
 		if err == nil {
 			delete(b.failedAt, server)
-		} else {
+		} else if ctx.Err() == nil {
 			b.failedAt[server] = time.Now()
 		}
 		b.mu.Unlock()

@@ -120,3 +120,12 @@ func TestConnectionsOutliveAChangeOfServersButNotTheBalancer(t *testing.T) {
 	stop()
 	hosttest.WantError(t, read(open), "EOF")
 }
+
+func TestCancelledDialBlamesNoServer(t *testing.T) {
+	balancer := New(running(t))
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := balancer.Dial(ctx); err == nil || len(balancer.failedAt) > 0 {
+		t.Errorf("%v; penalised: %v", err, balancer.failedAt)
+	}
+}

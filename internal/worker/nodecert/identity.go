@@ -46,6 +46,9 @@ type Identity struct {
 // ErrNotJoined says that this host has no client certificate.
 var ErrNotJoined = errors.New("this host has not joined a cluster")
 
+// ErrKeyLost marks the damage that a token alone cannot mend.
+var ErrKeyLost = errors.New("the cluster knows this node by that key")
+
 // Load returns the identity of a node that has joined. The client certificate
 // is written last, so its absence means an unfinished join.
 func (f Files) Load() (Identity, error) {
@@ -64,7 +67,8 @@ func (f Files) Load() (Identity, error) {
 		err = errors.New("it does not match the certificate")
 	}
 	if err != nil {
-		return Identity{}, fmt.Errorf("%s is unusable (%w), and the cluster knows this node by that key: run `kubectl delete node %s` first", f.Client.Key, err, name)
+		return Identity{}, fmt.Errorf("%s is unusable (%w), and %w; put it back, or run `kubectl delete node %s`, remove %s and join again",
+			f.Client.Key, err, ErrKeyLost, name, filepath.Dir(f.Client.Key))
 	}
 	if _, err := pki.ReadCert(f.CA); err != nil {
 		return Identity{}, fmt.Errorf("%s is unusable: %w", f.CA, err)

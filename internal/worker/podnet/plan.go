@@ -38,7 +38,8 @@ func Peers(self string, own netip.Prefix, nodes []*corev1.Node, cluster netip.Pr
 	for _, node := range nodes {
 		pods, hasRange := ranges[node.Name]
 		theirs, err := netip.ParsePrefix(node.Annotations[SegmentAnnotation])
-		if node.Name == self || !hasRange || err != nil || !theirs.Addr().Is4() || !theirs.Addr().IsGlobalUnicast() || theirs.Addr() == own.Addr() {
+		if node.Name == self || !hasRange || err != nil || !theirs.Addr().Is4() || !theirs.Addr().IsGlobalUnicast() ||
+			theirs.Addr() == own.Addr() || cluster.Contains(theirs.Addr()) {
 			continue
 		}
 		// Both must agree, so that the answer comes back the way the question went.

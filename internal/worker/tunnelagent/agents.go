@@ -15,8 +15,12 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"sigs.k8s.io/apiserver-network-proxy/pkg/agent"
+	"sigs.k8s.io/apiserver-network-proxy/proto/header"
+
+	"atoll.dev/atoll/internal/profile"
 )
 
 // Upstream's default for the packets that may queue for one connection.
@@ -34,6 +38,10 @@ type Agents struct {
 type tunnel struct {
 	clients *agent.ClientSet
 	stop    chan struct{}
+	// controllers is how many stand behind the address.
+	controllers atomic.Int32
+	// met holds their IDs. Only upstream's one dialling goroutine uses it.
+	met []string
 	// Upstream only logs why a connection failed.
 	lastError atomic.Pointer[string]
 }
@@ -43,7 +51,8 @@ func New(node string, tlsConfig *tls.Config) *Agents {
 	return &Agents{node: node, tls: tlsConfig, running: map[string]*tunnel{}}
 }
 
-// Set opens a tunnel to each of servers, and closes all others.
+// Set opens a tunnel to each of servers, and closes all others. An address
+// that is listed several times is a balancer with as many controllers behind it.
 func (a *Agents) Set(servers []string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -53,16 +62,20 @@ func (a *Agents) Set(servers []string) {
 			delete(a.running, server)
 		}
 	}
+	counts := map[string]int32{}
 	for _, server := range servers {
+		counts[server]++
+	}
+	for server, count := range counts {
 		if a.running[server] == nil {
 			a.running[server] = a.open(server)
 		}
+		a.running[server].controllers.Store(count)
 	}
 }
 
-type oneServer struct{}
-
-func (oneServer) Count() int { return 1 }
+// Count tells upstream's agent how many different servers to look for.
+func (t *tunnel) Count() int { return max(1, int(t.controllers.Load())) }
 
 func (a *Agents) open(server string) *tunnel {
 	t := &tunnel{stop: make(chan struct{})}
@@ -73,22 +86,29 @@ func (a *Agents) open(server string) *tunnel {
 			grpc.WithTransportCredentials(credentials.NewTLS(a.tls)),
 			grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 15 * time.Second, Timeout: 10 * time.Second}),
 			grpc.WithNoProxy(),
-			grpc.WithStreamInterceptor(t.noteFailure),
+			grpc.WithStreamInterceptor(t.dial),
 		},
 	}
 	t.clients = config.NewAgentClientSet(nil, t.stop)
-	t.clients.SetServerCounter(oneServer{})
+	t.clients.SetServerCounter(t)
 	t.clients.Serve()
 	return t
 }
 
-func (t *tunnel) noteFailure(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string,
+// dial stands between upstream's agent and each new connection.
+func (t *tunnel) dial(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string,
 	open grpc.Streamer, opts ...grpc.CallOption,
 ) (grpc.ClientStream, error) {
+	t.met = slices.DeleteFunc(t.met, func(id string) bool { return !t.clients.HasID(id) })
+	for _, id := range t.met {
+		ctx = metadata.AppendToOutgoingContext(ctx, profile.TunnelsHeader, id)
+	}
 	stream, err := open(ctx, desc, conn, method, opts...)
 	if err == nil {
+		headers, _ := stream.Header()
+		t.met = append(t.met, headers.Get(header.ServerID)...)
 		// A refusal comes without headers, and its reason only on reading.
-		if headers, _ := stream.Header(); headers == nil {
+		if headers == nil {
 			err = stream.RecvMsg(nil)
 		}
 	}
@@ -107,14 +127,19 @@ func (a *Agents) Check() error {
 	var problems []error
 	for _, server := range slices.Sorted(maps.Keys(a.running)) {
 		t := a.running[server]
-		if t.clients.HealthyClientsCount() > 0 {
+		missing := t.Count() - t.clients.HealthyClientsCount()
+		if missing <= 0 {
 			continue
+		}
+		who := "the controller at " + server
+		if t.Count() > 1 {
+			who = fmt.Sprintf("%d of the %d controllers behind %s", missing, t.Count(), server)
 		}
 		reason := "no answer yet"
 		if last := t.lastError.Load(); last != nil {
 			reason = *last
 		}
-		problems = append(problems, fmt.Errorf("there is no tunnel to the controller at %s, so logs, exec and webhooks through it fail for this node: %s", server, reason))
+		problems = append(problems, fmt.Errorf("there is no tunnel to %s, so logs, exec and webhooks from there fail for this node: %s", who, reason))
 	}
 	return errors.Join(problems...)
 }
