@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"atoll.dev/atoll/internal/host/layout"
+	"atoll.dev/atoll/internal/supervise"
 	"atoll.dev/atoll/internal/worker/images"
 )
 
@@ -50,7 +51,12 @@ func useAdminKubeconfig(paths layout.Paths, args []string) error {
 	}
 	file, err := os.Open(paths.AdminKubeconfig())
 	if err == nil {
-		return errors.Join(file.Close(), os.Setenv(clientcmd.RecommendedConfigPathEnvVar, file.Name()))
+		problems := []error{file.Close(), os.Setenv(clientcmd.RecommendedConfigPathEnvVar, file.Name())}
+		for _, variable := range supervise.NoProxy("kubectl") {
+			name, value, _ := strings.Cut(variable, "=")
+			problems = append(problems, os.Setenv(name, value))
+		}
+		return errors.Join(problems...)
 	}
 	if _, homeErr := os.Stat(clientcmd.RecommendedHomeFile); homeErr == nil || os.Getenv("KUBERNETES_SERVICE_HOST") != "" {
 		return nil

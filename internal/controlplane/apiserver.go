@@ -25,7 +25,7 @@ func (p *Plane) startAPIServer(g *supervise.Group) (*supervise.Process, error) {
 		}
 	}
 	return g.Start(supervise.Program{
-		Name: component.APIServer, Args: p.apiServerArgs(), Env: p.noProxy(component.APIServer), User: p.users.apiServer,
+		Name: component.APIServer, Args: p.apiServerArgs(), Env: supervise.NoProxy(component.APIServer), User: p.users.apiServer,
 		Needs:       []string{component.Etcd, component.Kine},
 		Probe:       supervise.HTTPProbe(p.LocalURL()+"/readyz?verbose", p.pki.Pair("admin").ClientTLS(p.authorities.Cluster.Pool())),
 		StopTimeout: cmp.Or(p.APIServerStopTimeout, 20*time.Second),
@@ -121,17 +121,4 @@ func configuresAnonymous(authenticationConfig string) bool {
 	var config apiserverv1.AuthenticationConfiguration
 	data, err := os.ReadFile(authenticationConfig)
 	return err == nil && yaml.Unmarshal(data, &config) == nil && config.Anonymous != nil
-}
-
-// noProxy keeps calls inside the cluster away from the site's HTTP proxy.
-func (p *Plane) noProxy(name string) []string {
-	inherited := func(variable string) string {
-		return cmp.Or(supervise.Getenv(name, variable), supervise.Getenv(name, strings.ToLower(variable)))
-	}
-	if inherited("HTTPS_PROXY") == "" {
-		return nil
-	}
-	n := p.spec.Network
-	direct := []string{inherited("NO_PROXY"), p.spec.API.Address, n.PodCIDR, n.ServiceCIDR, ".svc", "." + n.ClusterDomain}
-	return []string{"NO_PROXY=" + strings.Join(direct, ",")}
 }

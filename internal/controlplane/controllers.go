@@ -71,7 +71,7 @@ func (c controller) port() ports.Need {
 
 func (p *Plane) startControllers(g *supervise.Group) {
 	for _, c := range p.controllers() {
-		program := supervise.Program{Name: c.name, Args: c.args, Env: p.noProxy(c.name), User: c.user, Needs: []string{component.APIServer}}
+		program := supervise.Program{Name: c.name, Args: c.args, Env: supervise.NoProxy(c.name), User: c.user, Needs: []string{component.APIServer}}
 		if need := c.port(); need.Port != 0 {
 			// The probe sends no secret, and the user may have brought another certificate.
 			insecure := &tls.Config{InsecureSkipVerify: true} //nolint:gosec // See above.

@@ -2,6 +2,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -179,11 +180,7 @@ func (p *Plane) startJoinAPI(ctx context.Context, g *supervise.Group) error {
 
 // LocalURL is where this host's programs reach its API server.
 func (p *Plane) LocalURL() string {
-	host := "127.0.0.1"
-	if p.spec.API.OnlyBindToAddress {
-		host = p.spec.API.Address
-	}
-	return "https://" + net.JoinHostPort(host, strconv.Itoa(p.spec.API.Port))
+	return "https://" + net.JoinHostPort(cmp.Or(p.apiBindHost(), "127.0.0.1"), strconv.Itoa(p.spec.API.Port))
 }
 
 func (p *Plane) credential(name string) pki.Client {
@@ -209,5 +206,5 @@ func (p *Plane) PinNode(ctx context.Context, name string, addr netip.Addr, keyFi
 	if err != nil {
 		return supervise.Permanent(err)
 	}
-	return registry.SavePin(ctx, pin)
+	return registry.Assign(ctx, policy.Records, pin)
 }

@@ -25,6 +25,9 @@ func Complete(config *v1beta1.ClusterConfig, addr netip.Addr, single bool) error
 			return fmt.Errorf("this host's address %s lies in spec.network.%s %s; choose a range that the site does not use", addr, field, cidr)
 		}
 	}
+	if port, ok := userValue(spec.API.Args, "secure-port"); ok && port != strconv.Itoa(spec.API.Port) {
+		return fmt.Errorf("tokens and kubeconfigs would not follow the API server's flag secure-port; remove it, and set spec.api.port to %s", port)
+	}
 	spec.API.Address = cmp.Or(spec.API.Address, addr.String())
 	if spec.Storage.Type == "" {
 		spec.Storage.Type = v1beta1.StorageEtcd
@@ -103,6 +106,18 @@ func (p *Plane) bindHost() string {
 	return ""
 }
 
+// apiBindHost is bindHost, unless the user has given the API server's flag.
+func (p *Plane) apiBindHost() string {
+	host, ok := userValue(p.spec.API.Args, "bind-address")
+	if !ok {
+		return p.bindHost()
+	}
+	if net.ParseIP(host).IsUnspecified() {
+		return ""
+	}
+	return host
+}
+
 func (p *Plane) joinPort() ports.Need {
 	return ports.Need{Host: p.bindHost(), Port: p.spec.API.K0sAPIPort, For: "the join API", Setting: "spec.api.k0sApiPort"}
 }
@@ -112,7 +127,7 @@ func (p *Plane) tunnelPort() ports.Need {
 }
 
 func (p *Plane) checkPorts(ctx context.Context) error {
-	needs := []ports.Need{{Host: p.bindHost(), Port: p.spec.API.Port, For: "the API", Setting: "spec.api.port"}}
+	needs := []ports.Need{{Host: p.apiBindHost(), Port: p.spec.API.Port, For: "the API", Setting: "spec.api.port"}}
 	if p.admitsControllers() {
 		needs = append(needs, p.joinPort())
 	}

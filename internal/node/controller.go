@@ -57,7 +57,7 @@ func RunController(ctx context.Context, o Options, c ControllerOptions) error {
 }
 
 func (d *daemon) startController(ctx context.Context, c ControllerOptions) error {
-	addr, err := d.controllerAddress(c.Config.Spec.API)
+	addr, err := d.controllerAddress(ctx, c.Config.Spec.API)
 	if err != nil {
 		return err
 	}
@@ -91,20 +91,20 @@ func (d *daemon) startController(ctx context.Context, c ControllerOptions) error
 }
 
 // controllerAddress returns the host's own address. spec.api.address may be another's that forwards to it.
-func (d *daemon) controllerAddress(api v1beta1.API) (netip.Addr, error) {
+func (d *daemon) controllerAddress(ctx context.Context, api v1beta1.API) (netip.Addr, error) {
 	const setting = "spec.api.address"
 	configured, err := netip.ParseAddr(api.Address)
 	if err != nil {
-		return d.chooseAddress(address.Hints{Peer: d.joinPeer()})
+		return d.chooseAddress(ctx, address.Hints{Peer: d.joinPeer()})
 	}
 	err = checkLocal(configured, setting)
 	if errors.Is(err, errNotLocal) && !api.OnlyBindToAddress {
 		d.Log.Warn(err.Error() + "; it must forward to this one")
-		return d.chooseAddress(address.Hints{})
+		return d.chooseAddress(ctx, address.Hints{})
 	} else if err != nil {
 		return netip.Addr{}, err
 	}
-	return d.chooseAddress(address.Hints{Configured: configured, Setting: setting})
+	return d.chooseAddress(ctx, address.Hints{Configured: configured, Setting: setting})
 }
 
 // joinPeer is only a hint: a controller that has joined may find anything in its token file.

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -55,11 +56,11 @@ func checkLocal(addr netip.Addr, setting string) error {
 	return fmt.Errorf("%s %s %w, which has: %s", setting, addr, errNotLocal, strings.Join(own, ", "))
 }
 
-func (d *daemon) chooseAddress(hints address.Hints) (netip.Addr, error) {
+func (d *daemon) chooseAddress(ctx context.Context, hints address.Hints) (netip.Addr, error) {
 	if !hints.Configured.IsValid() {
 		hints.Configured, hints.Setting = d.nodeIP, "--node-ip"
 	}
-	choice, err := address.Settle(d.Worker.Paths.AddressFile(), hints)
+	choice, err := address.Settle(ctx, d.Log, d.Worker.Paths.AddressFile(), hints)
 	if err != nil {
 		return netip.Addr{}, err
 	}

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"sync/atomic"
+	"syscall"
 
 	"atoll.dev/atoll/internal/health"
 	"atoll.dev/atoll/internal/host/datadir"
@@ -49,6 +50,8 @@ type daemon struct {
 
 // run claims the host, calls start, and keeps what that started running until ctx ends.
 func run(ctx context.Context, o Options, checks preflight.Options, start func(context.Context, *daemon) error) error {
+	// Children inherit it, and under a stricter one containerd unpacks images that only root can enter.
+	syscall.Umask(0o022)
 	paths := o.Worker.Paths
 	d := &daemon{Options: o, status: status.Status{
 		Version: version.Atoll(), Pid: os.Getpid(), Args: o.Args, Workloads: checks.Worker, K0sVars: status.NewVars(paths),

@@ -24,7 +24,7 @@ func RunWorker(ctx context.Context, o Options) error {
 		if err != nil {
 			return err
 		}
-		addr, err := d.chooseAddress(address.Hints{Peer: entry.Controller()})
+		addr, err := d.chooseAddress(ctx, address.Hints{Peer: entry.Controller()})
 		if err != nil {
 			return err
 		}

@@ -1,7 +1,6 @@
 package supervise
 
 import (
-	"os"
 	"slices"
 	"strings"
 )
@@ -33,14 +32,4 @@ func environment(component string, daemon []string) []string {
 		}
 	}
 	return append(shared, own...)
-}
-
-// Getenv returns the value that a component inherits for a variable.
-func Getenv(component, name string) string {
-	for _, entry := range slices.Backward(environment(component, os.Environ())) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value
-		}
-	}
-	return ""
 }

@@ -23,7 +23,8 @@ type containerdConfig struct {
 			Pinned struct {
 				Sandbox string `toml:"sandbox"`
 			} `toml:"pinned_images"`
-			SyncFS bool `toml:"image_pull_with_sync_fs"`
+			Snapshotter string `toml:"snapshotter,omitempty"`
+			SyncFS      bool   `toml:"image_pull_with_sync_fs"`
 		} `toml:"io.containerd.cri.v1.images"`
 		Runtime struct {
 			RestrictOOMScore bool `toml:"restrict_oom_score_adj"`
@@ -74,4 +75,15 @@ func (w *Worker) writeContainerdConfig(pauseImage string) error {
 	}
 	header := layout.ManagedMark + "\n# atoll rewrites this file while the line above stands. Put your settings in " + layout.ContainerdDropIns + "/*.toml.\n"
 	return writeConfig(layout.ContainerdConfig, append([]byte(header), body...))
+}
+
+// configuredSnapshotter returns what the user's files choose, if anything. containerd itself reports a file that does not parse.
+func configuredSnapshotter() string {
+	var config containerdConfig
+	dropIns, _ := filepath.Glob(filepath.Join(layout.ContainerdDropIns, "*.toml"))
+	for _, path := range append([]string{layout.ContainerdConfig}, dropIns...) {
+		data, _ := os.ReadFile(path)
+		_ = toml.Unmarshal(data, &config)
+	}
+	return config.Plugins.Images.Snapshotter
 }

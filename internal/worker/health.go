@@ -36,7 +36,7 @@ func (w *Worker) ownNode(ctx context.Context) (*corev1.Node, error) {
 	case err == nil, apierrors.IsNotFound(err):
 		return node, err
 	case apierrors.IsUnauthorized(err):
-		return nil, fmt.Errorf("the API does not accept %s; check this host's clock, and if the certificate has expired, delete it and start the worker with a new token", w.Identity.Client.Cert)
+		return nil, fmt.Errorf("the API does not accept %s; check this host's clock, and if the certificate has expired, start the worker with a new token", w.Identity.Client.Cert)
 	}
 	return nil, fmt.Errorf("cannot reach the API; running pods go on, but nothing new starts: %w", err)
 }

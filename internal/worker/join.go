@@ -21,8 +21,8 @@ type Entry struct {
 	token    *token.Token
 }
 
-// PlanEntry finds out what it can without the network. readToken may be nil, and is not called on a host that
-// has joined. nameOverride is the user's choice of a name; without one a node keeps the name it joined with.
+// PlanEntry finds out what it can without the network. readToken may be nil, and is not called on a host whose
+// certificate is good. nameOverride is the user's choice of a name; without one a node keeps the name it joined with.
 func PlanEntry(paths layout.Paths, hostname, nameOverride string, readToken func() (token.Token, error)) (Entry, error) {
 	if _, err := os.Stat(paths.ClusterFile()); err == nil {
 		return Entry{}, fmt.Errorf("%s belongs to a controller; run `atoll controller --enable-worker`, or `atoll reset` first to make this host a worker", paths.Data)
@@ -32,6 +32,11 @@ func PlanEntry(paths layout.Paths, hostname, nameOverride string, readToken func
 	if e.identity, unusable = e.files.Load(); unusable == nil {
 		if cmp.Or(nameOverride, e.identity.Name) != e.identity.Name {
 			return e, fmt.Errorf("this host joined as %s and cannot become %s; drop --hostname-override, or run `atoll reset` and join again", e.identity.Name, nameOverride)
+		}
+		if readToken != nil && e.files.Expired() {
+			if t, err := readToken(); err == nil {
+				e.token = &t
+			}
 		}
 		return e, nil
 	}

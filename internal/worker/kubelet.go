@@ -110,7 +110,7 @@ func (k kubelet) start(g *supervise.Group) error {
 		flags["cloud-provider"] = "external"
 	}
 	program := supervise.Program{
-		Name: component.Kubelet, Args: flags.Args(nil, k.KubeletArgs...), Env: []string{"PATH=" + k.searchPath},
+		Name: component.Kubelet, Args: flags.Args(nil, k.KubeletArgs...), Env: append(supervise.NoProxy(component.Kubelet), "PATH="+k.searchPath),
 		Needs: []string{component.Containerd}, Before: func(context.Context) { k.dropEmptyCheckpoints(g.Log) },
 	}
 	if healthz := k.healthz(); healthz.Port != 0 {

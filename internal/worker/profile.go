@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"reflect"
 	"slices"
 	"strings"
 	"syscall"
@@ -14,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
-	"atoll.dev/atoll/internal/host/ports"
 	"atoll.dev/atoll/internal/kubewatch"
 	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/profile"
@@ -30,8 +28,7 @@ const (
 
 // firstProfile returns the cluster's profile, or the cached one while no controller answers.
 func (w *Worker) firstProfile(ctx context.Context, g *supervise.Group) (profile.Profile, error) {
-	data, _ := os.ReadFile(w.Paths.WorkerProfile())
-	p, damaged := profile.Decode(data)
+	p, damaged := w.cachedProfile()
 	if damaged == nil {
 		w.aimBalancer(p)
 		attempt, cancel := context.WithTimeout(ctx, freshProfileWait)
@@ -53,6 +50,11 @@ func (w *Worker) firstProfile(ctx context.Context, g *supervise.Group) (profile.
 		return err
 	})
 	return p, err
+}
+
+func (w *Worker) cachedProfile() (profile.Profile, error) {
+	data, _ := os.ReadFile(w.Paths.WorkerProfile())
+	return profile.Decode(data)
 }
 
 func (w *Worker) fetchProfile(ctx context.Context) (profile.Profile, error) {
@@ -93,27 +95,26 @@ func (w *Worker) followProfile(ctx context.Context, g *supervise.Group, current 
 	}
 	agents := tunnelagent.New(w.Identity.Name, w.Identity.Client.ClientTLS(roots))
 	g.OnStop(func() { agents.Set(nil) })
-	programs := g.Sub()
-	g.OnStop(programs.Stop)
+	node := &programs{Worker: w, group: g.Sub()}
+	g.OnStop(node.group.Stop)
+	if cached, err := w.cachedProfile(); err == nil {
+		node.working = &cached.Settings
+	}
 
-	var running *profile.Settings
 	apply := func(ctx context.Context) error {
 		w.aimBalancer(current)
 		agents.Set(current.Tunnels)
-		if running == nil || !reflect.DeepEqual(*running, current.Settings) {
-			programs.Stop()
-			running = nil
-			if err := w.startPrograms(ctx, programs, current.Settings); err != nil {
-				return err
-			}
-			settings := current.Settings
-			running = &settings
+		useErr := node.use(ctx, current.Settings)
+		if node.working == nil {
+			return useErr
 		}
-		data, err := current.Encode()
-		return errors.Join(err, writeConfig(w.Paths.WorkerProfile(), data))
+		cached := current
+		cached.Settings = *node.working
+		data, err := cached.Encode()
+		return errors.Join(useErr, err, writeConfig(w.Paths.WorkerProfile(), data))
 	}
 	// Any other trouble may lie in the profile, and only a running node learns of its correction.
-	if err := apply(ctx); errors.Is(err, syscall.EADDRINUSE) {
+	if err := apply(ctx); errors.Is(err, syscall.EADDRINUSE) && node.running == nil {
 		return err
 	}
 
@@ -133,34 +134,4 @@ func (w *Worker) followProfile(ctx context.Context, g *supervise.Group, current 
 	}})
 	g.Loop(supervise.Loop{Name: "tunnel", Needs: []string{apiComponent}, Every: 5 * time.Second, Run: func(context.Context) error { return agents.Check() }})
 	return nil
-}
-
-func (w *Worker) startPrograms(ctx context.Context, g *supervise.Group, s profile.Settings) error {
-	kubelet, err := w.newKubelet(s)
-	if err != nil {
-		return err
-	}
-	services, err := w.newServices(s)
-	if err != nil {
-		return err
-	}
-	if err := ports.Check(ctx, append(kubelet.ports(), services.ports()...)...); err != nil {
-		return errors.Join(errors.New("the node cannot listen where it must"), err)
-	}
-	if w.balancer != nil {
-		need := ports.Need{Host: "127.0.0.1", Port: s.BalancerPort, For: "the API balancer", Setting: "spec.network.nodeLocalLoadBalancing.envoyProxy.apiServerBindPort"}
-		listener, err := need.Listen(ctx)
-		if err != nil {
-			return err
-		}
-		g.Go(func(ctx context.Context) { w.balancer.Serve(ctx, listener) })
-	}
-	if err := errors.Join(w.writeKubeconfig(s.BalancerPort), w.writeResolvConf(s)); err != nil {
-		return err
-	}
-	w.startNetwork(g, s)
-	if err := kubelet.start(g); err != nil {
-		return err
-	}
-	return services.start(g)
 }

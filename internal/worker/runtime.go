@@ -67,6 +67,7 @@ func (w *Worker) startRuntime(g *supervise.Group) error {
 
 	importer := images.NewImporter(client, g.Log.With("component", imagesComponent), pause, w.Paths.Images(),
 		filepath.Join(w.Paths.ContainerdRoot(), "atoll-archives.json"))
+	importer.Snapshotter = configuredSnapshotter()
 	w.runtimeReady = func(ctx context.Context) error {
 		if err := process.Ready(ctx); err != nil {
 			return err

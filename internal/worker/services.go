@@ -82,7 +82,7 @@ func (s services) start(g *supervise.Group) error {
 		return nil
 	}
 	s.followHost(g, g.Start(supervise.Program{
-		Name: component.NodeServices, Args: args, RemoteArgs: true, Env: []string{"PATH=" + s.searchPath},
+		Name: component.NodeServices, Args: args, RemoteArgs: true, Env: append(supervise.NoProxy(component.NodeServices), "PATH="+s.searchPath),
 		Needs: []string{apiComponent, component.Kubelet}, Before: s.awaitNode, Probe: s.probe(),
 	}))
 	return nil

@@ -187,3 +187,16 @@ func TestDamagedNodeKeyIsReportedAlthoughTheTokenFileIsStillThere(t *testing.T) 
 	_, err := PlanEntry(paths, "w1", "", func() (token.Token, error) { return token.Token{}, nil })
 	hosttest.WantError(t, err, "node.key is unusable")
 }
+
+func TestExpiredCertificateIsReplacedWithAToken(t *testing.T) {
+	paths := layout.Paths{Data: t.TempDir()}
+	joinAs(t, paths, "w1")
+	id, err := nodecert.FilesIn(paths.PKI()).Load()
+	must(t, err)
+	expired, err := pki.NodeSubject("w1").SelfSigned(id.Key, -time.Hour)
+	must(t, errors.Join(err, pki.WritePublic(id.Client.Cert, expired)))
+	entry, err := PlanEntry(paths, "renamed", "", func() (token.Token, error) { return token.Token{}, nil })
+	if err != nil || entry.token == nil || entry.identity.Name != "w1" {
+		t.Errorf("%+v, %v", entry, err)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -137,6 +138,21 @@ func (c cluster) node(t *testing.T, name string) *corev1.Node {
 	node, err := c.CoreV1().Nodes().Get(t.Context(), name, metav1.GetOptions{})
 	must(t, err)
 	return node
+}
+
+// awaitTaints waits until a node has exactly these: the taint of a new node goes a moment after it is Ready.
+func (c cluster) awaitTaints(t *testing.T, node string, want ...string) {
+	t.Helper()
+	eventually(t, func() error {
+		var taints []string
+		for _, taint := range c.node(t, node).Spec.Taints {
+			taints = append(taints, taint.ToString())
+		}
+		if !slices.Equal(taints, want) {
+			return fmt.Errorf("the taints of %s are %q, want %q", node, taints, want)
+		}
+		return nil
+	})
 }
 
 // expose makes a Service of a probe's name in front of it, and returns the Service's address.

@@ -59,13 +59,17 @@ func keepLogs(t *testing.T, l *lab.Lab) {
 }
 
 // host is a lab host: the executable, a kernel, and nothing else.
-type host struct{ *lab.Host }
+type host struct {
+	*lab.Host
+	// ownDaemon says that the test runs the daemon, and not the host's init.
+	ownDaemon bool
+}
 
 func (s site) host(t *testing.T, spec lab.HostSpec) host {
 	t.Helper()
 	h, err := s.AddHost(t.Context(), spec)
 	must(t, err)
-	return host{h}
+	return host{Host: h}
 }
 
 func (h host) write(t *testing.T, path, content string) {
@@ -97,9 +101,12 @@ func (h host) load(t *testing.T, archives ...string) {
 	}
 }
 
+// An error that takes longer than this is a hang, not a quick refusal.
+const commandLimit = 45 * time.Second
+
 // try runs atoll in the host, and returns all that it printed.
 func (h host) try(t *testing.T, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), commandLimit)
 	defer cancel()
 	output, err := h.Command(ctx, append([]string{"atoll"}, args...)...).CombinedOutput()
 	return string(output), errors.Join(err, ctx.Err())
@@ -155,7 +162,7 @@ func (h host) restart(t *testing.T) {
 
 func (h host) status(t *testing.T) (status.Status, error) {
 	t.Helper()
-	if daemon, err := h.DaemonStatus(t.Context()); err == nil && !daemon.Running {
+	if daemon, err := h.DaemonStatus(t.Context()); err == nil && !daemon.Running && !h.ownDaemon {
 		t.Fatalf("the daemon of %s has ended with code %d", h.Name(), daemon.ExitCode)
 	}
 	return status.Get(t.Context(), h.Path("/run/k0s/status.sock"))

@@ -16,7 +16,7 @@ func TestSegments(t *testing.T) {
 	near, far := s.host(t, lab.HostSpec{Name: "near", DefaultRoute: true}), s.host(t, lab.HostSpec{Name: "far", Segment: 1, DefaultRoute: true})
 	near.load(t, "nginx.tar", "probe.tar")
 	c := found(t, near, withPods("controller", "--enable-worker", "--no-taints")...)
-	equal(t, "the number of taints under --no-taints", len(c.node(t, "near").Spec.Taints), 0)
+	c.awaitTaints(t, "near")
 	c.join(t, far)
 	c.run(t, probePod("one", near), probePod("two", far))
 

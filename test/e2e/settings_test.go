@@ -22,7 +22,7 @@ spec:
     externalAddress: %s
     port: 443
     sans: [api.site.test]
-    extraArgs: {enable-admission-plugins: NamespaceAutoProvision, service-node-port-range: 20000-20010}
+    extraArgs: {enable-admission-plugins: NamespaceAutoProvision, service-node-port-range: 20000-20009}
   network:
     clusterDomain: site.internal
     kuberouter: {autoMTU: false, mtu: 1300}
@@ -65,11 +65,12 @@ func TestSettings(t *testing.T) {
 	node := c.node(t, "edge-1")
 	equal(t, "the pod capacity", node.Status.Capacity.Pods().Value(), 17)
 	equal(t, "the label", node.Labels["site"], "north")
-	equal(t, "the taint", node.Spec.Taints[0].ToString(), "edge=yes:NoSchedule")
+	c.awaitTaints(t, "edge-1", "edge=yes:NoSchedule")
 	c.awaitFetch(t, "one", "https://kubernetes.default.svc.site.internal/version", "401 ")
 	must(t, containing(w.inNetwork(t, "", "ip", "link", "show", "atoll0"), "mtu 1300"))
 	must(t, containing(c.kubectl(t, "get", "--raw=/version", "--tls-server-name=api.site.test"), "v1.37.2"))
-	must(t, containing(c.kubectl(t, "create", "service", "nodeport", "ranged", "--tcp=80", "-o", "jsonpath={.spec.ports[0].nodePort}"), "200"))
+	nodePort := c.kubectl(t, "create", "service", "nodeport", "ranged", "--tcp=80", "-o", "jsonpath={.spec.ports[0].nodePort}")
+	equal(t, "the node port's range", nodePort[:len(nodePort)-1], "2000")
 	etcd, err := controller.process("etcd")
 	must(t, err)
 	equal(t, "etcd's user", etcd.UID, 998)
@@ -88,6 +89,24 @@ func TestSettings(t *testing.T) {
 	awaitHealthy(t, controller)
 	eventually(t, func() error { return containing(c.node(t, "edge-1").Status.Capacity.Pods().String(), "23") })
 	sameWorkload(t, before, w)
+
+	// Settings that the worker cannot use leave it running with those it had, also over a restart.
+	controller.write(t, configFile, strings.Replace(fmt.Sprintf(settingsConfig, controller.Address(), 31), "  network:", "  network:\n    kubeProxy: {mode: iptables}", 1))
+	controller.restart(t)
+	for range 2 {
+		w.awaitStatus(t, "keeps its earlier settings", "needs the host's iptables")
+		c.awaitFetch(t, "one", "https://kubernetes.default.svc.site.internal/version", "401 ")
+		c.awaitLogs(t, "one")
+		w.restart(t)
+	}
+
+	// Nor does a flag that kube-proxy rejects end the daemon, which then learns of the correction.
+	controller.write(t, configFile, strings.Replace(fmt.Sprintf(settingsConfig, controller.Address(), 23), "  network:", "  network:\n    kubeProxy: {rawArgs: [--typo]}", 1))
+	controller.restart(t)
+	w.awaitStatus(t, "node-services", "unknown flag: --typo")
+	controller.write(t, configFile, fmt.Sprintf(settingsConfig, controller.Address(), 23))
+	controller.restart(t)
+	awaitHealthy(t, w)
 
 	w.stop(t)
 	w.atoll(t, "reset", "--data-dir", oddDir, "--kubelet-root-dir=/var/lib/kubelet")

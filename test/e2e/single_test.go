@@ -69,7 +69,7 @@ func TestSingle(t *testing.T) {
 		l.awaitFetch(t, "one", "http://web/", "200 ")
 		sameWorkload(t, before, l.host)
 	})
-	t.Run("KeepsConcurrentWritesOverAPowerCut", l.keepsConcurrentWrites)
+	t.Run("KeepsConcurrentWritesWhenEveryProcessDies", l.keepsConcurrentWrites)
 	t.Run("NewAddress", l.newAddress)
 	t.Run("RefusesAnotherDatastoreOrRange", func(t *testing.T) {
 		l.host.stop(t)
@@ -95,11 +95,20 @@ func TestSingle(t *testing.T) {
 // TestLoneEtcdNode is a controller with a worker, which may grow, and so uses etcd and the tunnel.
 func TestLoneEtcdNode(t *testing.T) {
 	l := startLone(t, "controller", "--enable-worker")
-	equal(t, "the node's taints", l.kubectl(t, "get", "node", "lone", "-o", "jsonpath={.spec.taints[*].key}:{.spec.taints[*].effect}"),
-		"node-role.kubernetes.io/control-plane:NoSchedule")
+	l.awaitTaints(t, "lone", "node-role.kubernetes.io/control-plane:NoSchedule")
 	l.run(t, probePod("one", l.host))
 
 	t.Run("NewAddress", l.newAddress)
+	t.Run("LateDHCP", func(t *testing.T) {
+		h, own := l.host, l.host.Address().String()+"/24"
+		h.stop(t)
+		h.inNetwork(t, "link add eth1 type veth peer name wire\naddress add 10.9.9.9/24 dev eth1\nlink set eth1 up\naddress del "+own+" dev eth0\n", "ip", "-batch", "-")
+		h.start(t, h.DaemonArgs()...)
+		eventually(t, func() error { return containing(h.log(t), "waiting for the interface") })
+		h.inNetwork(t, "", "ip", "address", "add", own, "dev", "eth0")
+		l.checkObjects(t)
+		must(t, containing(h.atoll(t, "status"), "Address: "+h.Address().String()))
+	})
 	t.Run("EmptiedFiles", func(t *testing.T) {
 		wal, err := filepath.Glob(l.host.Path(dataDir + "/etcd/member/wal/*.wal"))
 		must(t, err)

@@ -50,7 +50,9 @@ func (h host) killAndAwait(t *testing.T, name string) {
 		return err
 	})
 	awaitHealthy(t, h)
-	must(t, containing(h.atoll(t, "status", "components"), name+":", "signal: killed"))
+	history, err := status.Components(t.Context(), h.Path("/run/k0s/status.sock"), 1)
+	must(t, err)
+	must(t, containing(fmt.Sprint(history.Events[name]), "signal: killed"))
 }
 
 // settledWorkload waits until the pods that earlier parts deleted are gone, and returns the processes of the rest.

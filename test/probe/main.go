@@ -20,6 +20,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -28,7 +29,12 @@ const timeout = 3 * time.Second
 func main() {
 	listen := flag.String("listen", ":8080", "where to serve")
 	say := flag.String("say", "", "print this and exit")
+	umask := flag.Int("umask", -1, "set this umask, and become the program in the arguments")
 	flag.Parse()
+	if *umask >= 0 {
+		syscall.Umask(*umask)
+		log.Fatal(syscall.Exec(flag.Arg(0), flag.Args(), os.Environ()))
+	}
 	if *say != "" {
 		fmt.Println(*say)
 		return

@@ -54,6 +54,11 @@ func (c *checker) checkKubeletOwnedFields(at path, kubelet *kubeletv1beta1.Kubel
 			c.invalid(at.Key(owned.key), "cannot be set in a profile; remove it: %s", owned.instead)
 		}
 	}
+	for _, key := range []string{"rotateCertificates", "serverTLSBootstrap"} {
+		if c.node.Has(at.Key(key)) {
+			c.notice(at.Key(key), "has no effect: atoll obtains and renews the kubelet's certificates")
+		}
+	}
 }
 
 // checkKubeletPolicies covers the settings that profiles commonly change. The

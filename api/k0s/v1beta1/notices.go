@@ -2,6 +2,8 @@ package v1beta1
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"strings"
 )
 
@@ -108,12 +110,21 @@ func (p KubeProxy) ineffective() []condition {
 		iptables = p.IPTables != KubeProxyIPTables{MasqueradeBit: p.IPTables.MasqueradeBit, MasqueradeAll: p.IPTables.MasqueradeAll}
 	}
 	otherMode := "the mode is " + string(mode) + `; set "mode" to use this section`
+	const fromConfig = "kube-proxy takes only its logging flags beside its settings; use the fields of kubeProxy"
 	return []condition{
 		patches,
+		{slices.ContainsFunc(slices.Collect(maps.Keys(p.ExtraArgs)), overriddenProxyFlag), at.Key("extraArgs"), fromConfig},
+		{slices.ContainsFunc(p.RawArgs, func(arg string) bool { return strings.HasPrefix(arg, "--") && overriddenProxyFlag(arg[2:]) }), at.Key("rawArgs"), fromConfig},
 		{iptables && mode != ProxyIPTables, at.Key("iptables"), otherMode},
 		{nftables && mode != ProxyNFTables, at.Key("nftables"), otherMode},
 		{ipvs && mode != ProxyIPVS, at.Key("ipvs"), otherMode},
 	}
+}
+
+// overriddenProxyFlag reports whether kube-proxy discards a flag once it reads a configuration file.
+func overriddenProxyFlag(flag string) bool {
+	name, _, _ := strings.Cut(flag, "=")
+	return !slices.Contains([]string{"v", "vmodule", "hostname-override", "config"}, name) && !strings.HasPrefix(name, "log")
 }
 
 func (i KubeProxyIPVS) configured() bool {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -89,22 +88,13 @@ func (a Approver) review(ctx context.Context, csr *certv1.CertificateSigningRequ
 		return err
 	}
 	pin, refusal := decide(policy, csr)
-	if refusal != nil {
-		return a.answer(ctx, csr, refusal)
-	}
-	if old, _ := policy.Pin(pin.Name); old != pin {
-		// A deleted node can register again, and must not then share the address that it has lost.
-		for _, other := range policy.Pins {
-			if other.Name != pin.Name && other.Address.IsValid() && other.Address == pin.Address && !policy.holds(other) {
-				other.Address = netip.Addr{}
-				if err := a.Registry.SavePin(ctx, other); err != nil {
-					return err
-				}
-			}
-		}
-		if err := a.Registry.SavePin(ctx, pin); err != nil {
+	if old, _ := policy.Pin(pin.Name); pin.Name != "" && old != pin {
+		if err := a.Registry.Assign(ctx, policy.Records, pin); err != nil {
 			return err
 		}
+	}
+	if refusal != nil {
+		return a.answer(ctx, csr, refusal)
 	}
 	if a.LeaveServing && csr.Spec.SignerName == certv1.KubeletServingSignerName {
 		return nil

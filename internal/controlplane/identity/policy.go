@@ -59,14 +59,18 @@ func (p Policy) Join(name, key string) (Pin, error) {
 
 // Renew decides on a node that asks for a new client certificate.
 func (p Policy) Renew(name, key string) error {
-	if pin, ok := p.Pin(name); !ok || pin.Key != key {
+	switch pin, ok := p.Pin(name); {
+	case !ok || pin.Key != key:
 		return fmt.Errorf("this is not the key that %s joined with; reset the host and join it again", name)
+	case pin.Registered && !p.NodeExists(name):
+		return fmt.Errorf("the Node %s was deleted; reset the host and join it again", name)
 	}
 	return nil
 }
 
 // Serve decides on a node that asks for a serving certificate, and returns the pin to keep.
 // The request must be signed with the pinned key, which may also move to a free address.
+// A refusal may come with a pin to keep too.
 func (p Policy) Serve(name string, request *x509.CertificateRequest) (Pin, error) {
 	pin, ok := p.Pin(name)
 	if !ok {
@@ -89,12 +93,42 @@ func (p Policy) Serve(name string, request *x509.CertificateRequest) (Pin, error
 	}
 	for _, ip := range request.IPAddresses {
 		addr, _ := netip.AddrFromSlice(ip)
-		pin.Address = addr.Unmap()
-		if err := p.checkAddress(pin); err != nil {
+		addr = addr.Unmap()
+		if err := p.checkAddress(pin, addr); err != nil {
 			return Pin{}, err
 		}
+		if holder, held := p.holder(addr); held && holder.Name != name && !p.circles(holder, pin.Address) {
+			pin.Wants, pin.WantsAt = addr, p.Now
+			return pin, fmt.Errorf("%s is the address of the node %s; choose another with --kubelet-extra-args=--node-ip=ADDRESS, "+
+				"or run `kubectl delete node %[2]s` if that host is gone", addr, holder.Name)
+		}
+		pin.Address, pin.Wants, pin.WantsAt = addr, netip.Addr{}, time.Time{}
 	}
 	return pin, nil
+}
+
+func (p Policy) holder(addr netip.Addr) (Pin, bool) {
+	for _, pin := range p.Pins {
+		if pin.Address == addr && p.holds(pin) {
+			return pin, true
+		}
+	}
+	return Pin{}, false
+}
+
+// circles reports whether pin waits for an address whose holder waits for another, and so on, back to
+// start. Each of them has then left its own, and all would wait for ever.
+func (p Policy) circles(pin Pin, start netip.Addr) bool {
+	for range p.Pins {
+		if !pin.Wants.IsValid() || p.Now.Sub(pin.WantsAt) > registrationGrace {
+			return false
+		}
+		if pin.Wants == start {
+			return true
+		}
+		pin, _ = p.holder(pin.Wants)
+	}
+	return false
 }
 
 // Local decides on the node that runs on a controller, and returns the pin to keep.
@@ -124,8 +158,7 @@ func (p Policy) checkName(name string) error {
 	return nil
 }
 
-func (p Policy) checkAddress(pin Pin) error {
-	addr := pin.Address
+func (p Policy) checkAddress(pin Pin, addr netip.Addr) error {
 	switch {
 	case !addr.IsGlobalUnicast():
 		return fmt.Errorf("%s is no address that other hosts can reach", addr)
@@ -136,11 +169,6 @@ func (p Policy) checkAddress(pin Pin) error {
 	}
 	if c, ok := p.controllerWith(addr.String()); ok && c.Name != pin.Controller {
 		return fmt.Errorf("%s is in the API certificate of the controller %s; choose another with --kubelet-extra-args=--node-ip=ADDRESS, or take it out of spec.api.sans", addr, c.Name)
-	}
-	for _, other := range p.Pins {
-		if other.Name != pin.Name && other.Address == addr && p.holds(other) {
-			return fmt.Errorf("%s is the address of the node %s; choose another with --kubelet-extra-args=--node-ip=ADDRESS, or run `kubectl delete node %[2]s` if that host is gone", addr, other.Name)
-		}
 	}
 	return nil
 }

@@ -187,3 +187,28 @@ func TestNameUnderAWildcardOrRootedAPINameIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestTwoNodesCanSwapAddresses(t *testing.T) {
+	key, fingerprint := newKey(t)
+	first, second := netip.MustParseAddr("192.0.2.21"), netip.MustParseAddr("192.0.2.22")
+	policy := cluster(fingerprint)
+	policy.NodeExists = func(string) bool { return true }
+	policy.Pins = []Pin{{Name: "a", Key: fingerprint, Address: first}, {Name: "b", Key: fingerprint, Address: second}}
+	ask := func(name string, addr netip.Addr) (Pin, error) {
+		return policy.Serve(name, &x509.CertificateRequest{PublicKey: key.Public(), IPAddresses: []net.IP{addr.AsSlice()}})
+	}
+
+	var err error
+	policy.Pins[0], err = ask("a", second)
+	hosttest.WantError(t, err, "the address of the node b")
+	if pin, err := ask("b", first); err != nil || pin.Address != first || policy.Pins[0].Address != first {
+		t.Errorf("b gets %+v, %v, and a has %+v", pin, err, policy.Pins[0])
+	}
+	policy.Now = policy.Now.Add(time.Hour)
+	_, err = ask("b", first)
+	hosttest.WantError(t, err, "the address of the node a")
+}
+
+func TestDeletedNodeCannotRenew(t *testing.T) {
+	hosttest.WantError(t, cluster("key").Renew("deleted", "key"), "was deleted")
+}

@@ -35,6 +35,9 @@ type Pin struct {
 	PinnedAt time.Time  `json:"pinnedAt"`
 	// Registered is set once the Node has been seen. From then on, deleting the Node frees the name.
 	Registered bool `json:"registered,omitempty"`
+	// Wants is another node's address that this one has just proved to be at, as when DHCP swaps two leases.
+	Wants   netip.Addr `json:"wants,omitzero"`
+	WantsAt time.Time  `json:"wantsAt,omitzero"`
 	// Controller names the controller that this node runs on, if it does.
 	Controller string `json:"controller,omitempty"`
 }
@@ -109,6 +112,19 @@ func (r Registry) Load(ctx context.Context) (Records, error) {
 // SavePin stores a pin.
 func (r Registry) SavePin(ctx context.Context, pin Pin) error {
 	return save(ctx, r.Client, kindNode, pin.Name, pin)
+}
+
+// Assign stores a pin, and takes its address from whoever else was pinned to it.
+func (r Registry) Assign(ctx context.Context, records Records, pin Pin) error {
+	for _, other := range records.Pins {
+		if other.Name != pin.Name && other.Address.IsValid() && other.Address == pin.Address {
+			other.Address = netip.Addr{}
+			if err := r.SavePin(ctx, other); err != nil {
+				return err
+			}
+		}
+	}
+	return r.SavePin(ctx, pin)
 }
 
 // SaveController stores a controller's record.

@@ -5,12 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"regexp"
 	"slices"
-	"strings"
-
-	"atoll.dev/atoll/internal/host/durable"
 )
 
 // Local is an IPv4 address on one of the host's interfaces.
@@ -28,6 +24,8 @@ type Local struct {
 // Network is what the choice depends on.
 type Network struct {
 	Addresses []Local
+	// Interfaces names all links, with an address or without.
+	Interfaces []string
 	// Source returns the address that the host would send from to reach a destination.
 	Source func(destination netip.Addr) (netip.Addr, bool)
 	// DefaultInterface is the index of the default route's interface, or 0.
@@ -39,8 +37,9 @@ type Hints struct {
 	// Configured is the user's choice, and Setting says where it was made.
 	Configured netip.Addr
 	Setting    string
-	// Remembered is the choice of an earlier start.
+	// Remembered is the choice of an earlier start, and Interface is where that address was.
 	Remembered netip.Addr
+	Interface  string
 	// Peer is a controller that this host must reach.
 	Peer netip.Addr
 }
@@ -50,6 +49,10 @@ type Choice struct {
 	Addr   netip.Addr
 	Reason string
 }
+
+// ErrNotYet says that the interface which had the host's address is there, but has none. Moving
+// to another would strand the hosts that know this one, only because DHCP was slow for once.
+var ErrNotYet = errors.New("has no address yet")
 
 // Interfaces of container runtimes and hypervisors carry the same addresses on every host.
 var virtualInterface = regexp.MustCompile(
@@ -80,13 +83,19 @@ func (n Network) Choose(h Hints) (Choice, error) {
 	if local, ok := n.Find(h.Remembered); ok {
 		return Choice{h.Remembered, "chosen at an earlier start, and still on " + local.Interface}, nil
 	}
+	own := func(l Local) bool { return l.Usable() && !l.Secondary }
+	if l, ok := n.first(func(l Local) bool { return own(l) && l.Interface == h.Interface }); ok {
+		return Choice{l.Prefix.Addr(), fmt.Sprintf("it has taken the place of %s on %s", h.Remembered, l.Interface)}, nil
+	}
+	if slices.Contains(n.Interfaces, h.Interface) {
+		return Choice{}, fmt.Errorf("%s, which had this host's address %s, %w", h.Interface, h.Remembered, ErrNotYet)
+	}
 	if h.Peer.IsValid() {
 		source, _ := n.Source(h.Peer)
 		if local, ok := n.Find(source); ok && local.Usable() {
 			return Choice{source, fmt.Sprintf("the route to the controller %s starts there", h.Peer)}, nil
 		}
 	}
-	own := func(l Local) bool { return l.Usable() && !l.Secondary }
 	// A lone /32 beside a real segment is most often a virtual IP.
 	segment := func(l Local) bool { return own(l) && !l.Prefix.IsSingleIP() }
 	for _, fit := range []func(Local) bool{segment, own} {
@@ -100,26 +109,4 @@ func (n Network) Choose(h Hints) (Choice, error) {
 		}
 	}
 	return Choice{}, errors.New("this host has no IPv4 address but loopback and container bridges; bring an interface up and give it one (no route or gateway is needed)")
-}
-
-// Recall chooses the address of the real host, minding the one remembered in file.
-func Recall(file string, h Hints) (Choice, error) {
-	network, err := Observe()
-	if err != nil {
-		return Choice{}, err
-	}
-	// The file is derived: when it is missing or damaged, the choice is made again.
-	if text, err := os.ReadFile(file); err == nil {
-		h.Remembered, _ = netip.ParseAddr(strings.TrimSpace(string(text)))
-	}
-	return network.Choose(h)
-}
-
-// Settle is Recall that remembers its choice for the next start.
-func Settle(file string, h Hints) (Choice, error) {
-	choice, err := Recall(file, h)
-	if err != nil {
-		return choice, err
-	}
-	return choice, durable.WriteFile(file, []byte(choice.Addr.String()+"\n"), 0o644)
 }

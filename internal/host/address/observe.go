@@ -24,6 +24,7 @@ func Observe() (Network, error) {
 	}
 	for _, link := range links {
 		attrs := link.Attrs()
+		n.Interfaces = append(n.Interfaces, attrs.Name)
 		for _, a := range addrs {
 			if a.LinkIndex == attrs.Index {
 				n.Addresses = append(n.Addresses, Local{

@@ -60,7 +60,7 @@ func TestForeignStateIsRefusedAndUntouched(t *testing.T) {
 		hosttest.Touch(t, p.Data, file)
 		hosttest.Must(t, os.Chmod(p.Data, 0o700))
 		_, err := Claim(p)
-		hosttest.WantError(t, err, file, "atoll restore", "--data-dir")
+		hosttest.WantError(t, err, file, "backup and its restore", "--data-dir")
 		if _, err := Hold(p); !errors.Is(err, ErrForeign) {
 			t.Errorf("%s: Hold = %v", file, err)
 		}

@@ -72,8 +72,8 @@ func refuseForeignState(p layout.Paths) error {
 			return fmt.Errorf("cannot tell whose data %s holds: %w", p.Data, err)
 		}
 		if found != "" {
-			return fmt.Errorf("%w, and leaves it untouched: %s holds %s but no %s; to move from k0s, run `k0s backup`, "+
-				"then `k0s reset` and `atoll restore`; or choose another --data-dir",
+			return fmt.Errorf("%w, and leaves it untouched: %s holds %s but no %s; choose another --data-dir. "+
+				"Moving from k0s takes a backup and its restore, which this version cannot do yet",
 				ErrForeign, p.Data, found, filepath.Base(p.FormatFile()))
 		}
 	}

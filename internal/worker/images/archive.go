@@ -33,7 +33,7 @@ const (
 
 // load imports an archive and returns the names of its images. No name is
 // created or moved until the whole archive has proved complete.
-func load(ctx context.Context, client *containerd.Client, r io.Reader) ([]string, error) {
+func load(ctx context.Context, client *containerd.Client, snapshotter string, r io.Reader) ([]string, error) {
 	ctx, release, err := withFreshLease(ctx, client)
 	if err != nil {
 		return nil, err
@@ -47,7 +47,7 @@ func load(ctx context.Context, client *containerd.Client, r io.Reader) ([]string
 	for _, image := range found {
 		// A power cut must not leave a layer that looks unpacked and has empty files.
 		sync := containerd.WithUnpackApplyOpts(diff.WithSyncFs(true))
-		if err := containerd.NewImage(client, image).Unpack(ctx, "", sync); err != nil {
+		if err := containerd.NewImage(client, image).Unpack(ctx, snapshotter, sync); err != nil {
 			return nil, fmt.Errorf("unpack %s: %w", image.Name, err)
 		}
 	}

@@ -28,6 +28,9 @@ const retryFailedAfter = 5 * time.Minute
 
 // Importer keeps containerd's images in step with a directory of archives. It is for one goroutine.
 type Importer struct {
+	// Snapshotter is where the runtime keeps layers. Empty means containerd's default.
+	Snapshotter string
+
 	client *containerd.Client
 	log    *slog.Logger
 	pause  Pause
@@ -68,7 +71,7 @@ func NewImporter(client *containerd.Client, log *slog.Logger, pause Pause, dir, 
 
 // EnsurePause imports the pause image if it is missing.
 func (im *Importer) EnsurePause(ctx context.Context) error {
-	return im.pause.ensure(namespaces.WithNamespace(ctx, Namespace), im.client)
+	return im.pause.ensure(namespaces.WithNamespace(ctx, Namespace), im.client, im.Snapshotter)
 }
 
 // Sync imports each archive that is new, has changed, or has lost an image, and
@@ -148,7 +151,7 @@ func (im *Importer) loadFile(ctx context.Context, path string) ([]string, error)
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	return load(ctx, im.client, f)
+	return load(ctx, im.client, im.Snapshotter, f)
 }
 
 func describe(path string, err error) error {

@@ -32,7 +32,7 @@ func NewPause(program string) (Pause, error) {
 }
 
 // ensure imports the image unless containerd has it.
-func (p Pause) ensure(ctx context.Context, client *containerd.Client) error {
+func (p Pause) ensure(ctx context.Context, client *containerd.Client, snapshotter string) error {
 	if _, err := client.ImageService().Get(ctx, p.Name); !errdefs.IsNotFound(err) {
 		return err
 	}
@@ -40,7 +40,7 @@ func (p Pause) ensure(ctx context.Context, client *containerd.Client) error {
 	if err != nil {
 		return err
 	}
-	_, err = load(ctx, client, bytes.NewReader(archive))
+	_, err = load(ctx, client, snapshotter, bytes.NewReader(archive))
 	return err
 }
 

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"atoll.dev/atoll/internal/host/account"
 	"atoll.dev/atoll/internal/host/durable"
@@ -86,6 +87,12 @@ func (f Files) Prepare(name string) (Identity, error) {
 	}
 	key, err := pki.EnsureKey(f.Client.Key, account.Account{})
 	return Identity{Files: f, Name: name, Key: key}, err
+}
+
+// Expired reports whether the client certificate is past its end.
+func (f Files) Expired() bool {
+	cert, err := pki.ReadCert(f.Client.Cert)
+	return err == nil && time.Now().After(cert.NotAfter)
 }
 
 // JoinedAt returns the URL that the node joined at, or nothing.
