@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -64,7 +65,7 @@ func newRoot(tools Tools, stdout io.Writer) *cobra.Command {
 		newController(logs), newWorker(logs), newToken(), newKubeconfig(), newConfig(), newStatus(), newSysinfo(),
 		newReset(logs), newVersion(), newKubectl(tools), newCtr(tools), labcmd.New(),
 	)
-	root.AddCommand(formerConfigNames()...)
+	root.AddCommand(slices.Concat(serviceCommands(logs), backupCommands(tools, logs), etcdCommands(), formerConfigNames())...)
 	// The completion commands take their output when they are made.
 	root.SetOut(stdout)
 	root.InitDefaultCompletionCmd()

@@ -105,6 +105,9 @@ func (p *Plane) Start(ctx context.Context, g *supervise.Group) error {
 	if err := g.Until(ctx, "controller-record", p.announce); err != nil {
 		return err
 	}
+	if err := p.finishRestore(ctx, g); err != nil {
+		return err
+	}
 	p.startControllers(g)
 	g.Loop(supervise.Loop{Name: "certificates", Every: p.RenewalInterval(), Run: func(context.Context) error { return p.issueCertificates() }})
 
