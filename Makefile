@@ -28,7 +28,7 @@ IMAGES := .build/images
 # sources lists the files in some directories, tests excepted.
 sources = $(filter-out %_test.go,$(shell find $(1) -type f))
 
-.PHONY: build up down test lint vet unit e2e fresh-clone test-tools images env clean FORCE
+.PHONY: build up down test lint vet unit e2e fresh-clone test-tools images debian-root env clean FORCE
 
 build: bin/atoll
 
@@ -118,6 +118,14 @@ $(IMAGES)/probe: .build/toolchain FORCE
 $(IMAGES)/probe.tar: $(IMAGES)/probe $(IMAGE_INPUTS)
 	go run ./hack/image -program $< -name atoll.test/probe:1 -o $@
 
+## The disk of lab hosts that have an init system
+
+debian-root: $(IMAGES)/debian-root.tar
+
+$(IMAGES)/debian-root.tar: hack/debian-root.sh hack/debian-root-customize.sh
+	@mkdir -p $(@D)
+	hack/debian-root.sh $@
+
 ## A local cluster
 
 up: bin/atoll $(IMAGES)/nginx.tar
@@ -152,7 +160,7 @@ unit: test-tools $(PAYLOAD) $(LICENSES) .build/debs/nginx/complete
 	go test -vet=off -exec "'$(CURDIR)/hack/as-root.sh'" $$packages
 
 e2e: export E2E_RUN := $(value RUN)
-e2e: test-tools bin/atoll images
+e2e: test-tools bin/atoll images debian-root
 	ATOLL_BINARY='$(abspath bin/atoll)' ATOLL_IMAGES='$(abspath $(IMAGES))' hack/e2e.sh $(E2E_TIMEOUT) "$$E2E_RUN"
 
 fresh-clone:

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"atoll.dev/atoll/internal/host/durable"
@@ -27,6 +28,20 @@ type HostSpec struct {
 	DefaultRoute bool
 	// RestartDaemon starts the daemon again whenever it ends without having been stopped.
 	RestartDaemon bool
+	// System makes a host with an init system. Without it the host is bare: it has the executable and nothing else.
+	System System
+	// NAT makes eth0 a card that has the default route and leads nowhere, with the same address
+	// on every host: network.NATAddress. The card on Segment is then eth1.
+	NAT bool
+	// Further cards follow the one on Segment.
+	Further []Card
+}
+
+// Card is a host's connection to one more segment.
+type Card struct {
+	Segment network.Segment
+	// Address defaults as in HostSpec.
+	Address netip.Addr
 }
 
 // Host is a handle on one of a lab's hosts.
@@ -46,15 +61,14 @@ func (l *Lab) AddHost(ctx context.Context, spec HostSpec) (*Host, error) {
 		if rec.host(spec.Name) != nil {
 			return fmt.Errorf("host %s %w in lab %s", spec.Name, ErrExists, l.name)
 		}
-		address, err := spec.Segment.Lease(spec.Address, rec.addresses())
+		wiring, err := spec.wire(rec)
 		if err != nil {
 			return err
 		}
-		if err := h.makeDisk(spec.Segment, rec.Egress); err != nil {
+		if err := h.makeDisk(ctx, spec, rec.Egress); err != nil {
 			return err
 		}
-		cable := network.Cable{Number: len(rec.Hosts) + 1, Segment: spec.Segment, Address: address, DefaultRoute: spec.DefaultRoute || rec.Egress}
-		rec.Hosts = append(rec.Hosts, hostRecord{Name: spec.Name, Cable: cable, RestartDaemon: spec.RestartDaemon})
+		rec.Hosts = append(rec.Hosts, hostRecord{Name: spec.Name, Wiring: wiring, Init: spec.System.Init, RestartDaemon: spec.RestartDaemon})
 		if err := l.save(rec); err != nil {
 			return err
 		}
@@ -66,7 +80,44 @@ func (l *Lab) AddHost(ctx context.Context, spec HostSpec) (*Host, error) {
 	return h, nil
 }
 
-func (h *Host) makeDisk(segment network.Segment, egress bool) error {
+func (spec HostSpec) wire(rec *record) (network.Wiring, error) {
+	if spec.NAT && (spec.DefaultRoute || rec.Egress) {
+		return network.Wiring{}, errors.New("the default route of a host with NAT leads nowhere, so it can have neither DefaultRoute nor egress")
+	}
+	var cables []network.Cable
+	for _, card := range append([]Card{{spec.Segment, spec.Address}}, spec.Further...) {
+		if slices.ContainsFunc(cables, func(c network.Cable) bool { return c.Segment == card.Segment }) {
+			return network.Wiring{}, fmt.Errorf("a host can have only one card on segment %d", card.Segment)
+		}
+		cable, err := network.NewCable(card.Segment, card.Address, append(rec.cables(), cables...))
+		if err != nil {
+			return network.Wiring{}, err
+		}
+		cables = append(cables, cable)
+	}
+	cables[0].DefaultRoute = spec.DefaultRoute || rec.Egress
+	return network.Wiring{NAT: spec.NAT, Cable: cables[0], Further: cables[1:]}, nil
+}
+
+func (h *Host) makeDisk(ctx context.Context, spec HostSpec, egress bool) error {
+	bare := spec.System == System{}
+	if !bare {
+		if err := h.installSystem(ctx, spec.System); err != nil {
+			return err
+		}
+	}
+	if bare || spec.System.WithExecutable {
+		if err := h.linkExecutable(); err != nil {
+			return err
+		}
+	}
+	if !egress {
+		return nil
+	}
+	return h.WriteFile("/etc/resolv.conf", fmt.Appendf(nil, "nameserver %s\n", spec.Segment.Router()), 0o644)
+}
+
+func (h *Host) linkExecutable() error {
 	executable := filepath.Join(h.dir.root(), hostinit.Executable)
 	if err := durable.MkdirAll(filepath.Dir(executable), 0o755); err != nil {
 		return err
@@ -75,10 +126,7 @@ func (h *Host) makeDisk(segment network.Segment, egress bool) error {
 	if err := os.Link(h.lab.dir.executable(), executable); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	if !egress {
-		return nil
-	}
-	return h.WriteFile("/etc/resolv.conf", fmt.Appendf(nil, "nameserver %s\n", segment.Router()), 0o644)
+	return nil
 }
 
 // Host finds a host by name.
@@ -107,8 +155,14 @@ func (l *Lab) hostHandle(name string) *Host { return &Host{lab: l, name: name, d
 // Name is the host's name.
 func (h *Host) Name() string { return h.name }
 
-// Address is the address of the host's eth0.
+// Init is the host's init system. It is empty for a bare host.
+func (h *Host) Init() Init { return h.recorded().Init }
+
+// Address is the host's address on HostSpec.Segment.
 func (h *Host) Address() netip.Addr { return h.recorded().Cable.Address }
+
+// Addresses lists Address, and then those of HostSpec.Further.
+func (h *Host) Addresses() []netip.Addr { return network.Addresses(h.recorded().Cables()) }
 
 // RouterPort is the interface in the router that the host is plugged into. Taking it down cuts the host off.
 func (h *Host) RouterPort() string { return h.recorded().Cable.Port() }
@@ -116,18 +170,19 @@ func (h *Host) RouterPort() string { return h.recorded().Cable.Port() }
 // SetAddress gives the host another address on its segment, as a new DHCP lease would. The host may be stopped.
 func (h *Host) SetAddress(ctx context.Context, address netip.Addr) error {
 	return h.locked(ctx, func(rec *record) (err error) {
-		cable := &rec.host(h.name).Cable
+		host := rec.host(h.name)
+		cable := &host.Cable
 		old := cable.Address
 		if address == old {
 			return nil
 		}
-		if cable.Address, err = cable.Segment.Lease(address, rec.addresses()); err != nil {
+		if cable.Address, err = cable.Segment.Lease(address, network.Addresses(rec.cables())); err != nil {
 			return err
 		}
 		if err := h.lab.save(rec); err != nil {
 			return err
 		}
-		return unlessStopped(h.InNetwork(func() error { return cable.Readdress(old) }))
+		return unlessStopped(h.InNetwork(func() error { return host.Readdress(old) }))
 	})
 }
 

@@ -38,6 +38,8 @@ func RunInternal() {
 		err = runKeeper()
 	case hostinit.Role:
 		err = hostinit.Main()
+	case hostinit.DoormanRole:
+		err = hostinit.Doorman()
 	case enterRole:
 		code, err = runEnter(os.Args[1:])
 	default:

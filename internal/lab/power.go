@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
+	"atoll.dev/atoll/internal/host/wipe"
 	"atoll.dev/atoll/internal/lab/cgroup"
 	"atoll.dev/atoll/internal/lab/hostinit"
 	"atoll.dev/atoll/internal/lab/network"
@@ -27,7 +29,23 @@ func (h *Host) Start(ctx context.Context) error {
 func (h *Host) Stop() error {
 	ctx, cancel := context.WithTimeout(context.Background(), removalTimeout)
 	defer cancel()
-	return h.locked(ctx, func(rec *record) error { return h.powerOff(ctx, rec.host(h.name).Cable) })
+	return h.locked(ctx, func(rec *record) error { return h.powerOff(ctx, rec.host(h.name).Wiring) })
+}
+
+// Remove cuts the host's power and deletes its disk. Its name and addresses are then free.
+func (h *Host) Remove() error {
+	ctx, cancel := context.WithTimeout(context.Background(), removalTimeout)
+	defer cancel()
+	return h.locked(ctx, func(rec *record) error {
+		if err := h.powerOff(ctx, rec.host(h.name).Wiring); err != nil {
+			return err
+		}
+		if err := wipe.Tree(ctx, string(h.dir)); err != nil {
+			return err
+		}
+		rec.Hosts = slices.DeleteFunc(rec.Hosts, func(host hostRecord) bool { return host.Name == h.name })
+		return h.lab.save(rec)
+	})
 }
 
 func (h *Host) start(ctx context.Context, rec *record) error {
@@ -41,7 +59,7 @@ func (h *Host) start(ctx context.Context, rec *record) error {
 	if err := h.boot(ctx, host); err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removalTimeout)
 		defer cancel()
-		return errors.Join(fmt.Errorf("boot host %s: %w", h.name, err), h.powerOff(ctx, host.Cable))
+		return errors.Join(fmt.Errorf("boot host %s: %w", h.name, err), h.powerOff(ctx, host.Wiring))
 	}
 	return nil
 }
@@ -63,13 +81,16 @@ func (h *Host) boot(ctx context.Context, host *hostRecord) error {
 		return err
 	}
 	err = withNamespaces(h.dir.initPID, []string{"net"}, func(_ int, namespaces []*os.File) error {
-		return h.lab.InRouter(func() error { return host.Cable.Plug(namespaces[0]) })
+		return h.lab.InRouter(func() error { return host.Plug(namespaces[0]) })
 	})
 	if err != nil {
 		return err
 	}
-	if err := h.InNetwork(host.Cable.Configure); err != nil {
+	if err := h.InNetwork(host.Configure); err != nil {
 		return err
+	}
+	if host.Init != "" {
+		return h.launchInit(ctx, host.Init)
 	}
 	if host.Daemon == nil {
 		return nil
@@ -77,9 +98,24 @@ func (h *Host) boot(ctx context.Context, host *hostRecord) error {
 	return h.launchDaemon(ctx, host)
 }
 
-func (h *Host) powerOff(ctx context.Context, cable network.Cable) error {
+// launchInit returns once the init system is process 1, which is before its services run.
+func (h *Host) launchInit(ctx context.Context, init Init) error {
+	if _, _, err := h.dir.askInit(ctx, hostinit.Request{HandOver: string(init)}); err != nil {
+		return err
+	}
+	return poll(ctx, func() (bool, error) {
+		pid, err := h.dir.initPID(ctx)
+		if err != nil {
+			return false, fmt.Errorf("%s did not start; see %s: %w", init, h.LogFile(), err)
+		}
+		process, alive := inspect(pid)
+		return alive && process.Args[0] != hostinit.Role, nil
+	})
+}
+
+func (h *Host) powerOff(ctx context.Context, wiring network.Wiring) error {
 	// The cable goes first: a host that loses power does not get to close its connections.
-	if err := unlessStopped(h.lab.InRouter(cable.Unplug)); err != nil {
+	if err := unlessStopped(h.lab.InRouter(wiring.Unplug)); err != nil {
 		return err
 	}
 	group, err := h.cgroup()

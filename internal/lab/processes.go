@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"strings"
+
+	"atoll.dev/atoll/internal/lab/hostinit"
 )
 
 // Process is a process of a host.
@@ -27,8 +29,8 @@ func (h *Host) Processes() ([]Process, error) {
 	}
 	var all []Process
 	for _, pid := range pids {
-		// The stand-ins of Command share the host's cgroup, but not its namespaces.
-		if process, alive := inspect(pid); alive && process.Args[0] != enterRole {
+		// The stand-ins of Command share the host's cgroup, but not its namespaces. The doorman is the lab's own too.
+		if process, alive := inspect(pid); alive && process.Args[0] != enterRole && process.Args[0] != hostinit.DoormanRole {
 			all = append(all, process)
 		}
 	}

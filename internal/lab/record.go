@@ -27,8 +27,10 @@ type record struct {
 }
 
 type hostRecord struct {
-	Name          string
-	Cable         network.Cable
+	Name string
+	network.Wiring
+	// Init is empty for a bare host.
+	Init          Init
 	RestartDaemon bool
 	// Daemon holds the arguments to start at boot. It is nil until the daemon was first started.
 	Daemon []string
@@ -42,10 +44,10 @@ func (r *record) host(name string) *hostRecord {
 	return nil
 }
 
-func (r *record) addresses() []netip.Addr {
-	var all []netip.Addr
+func (r *record) cables() []network.Cable {
+	var all []network.Cable
 	for _, h := range r.Hosts {
-		all = append(all, h.Cable.Address)
+		all = append(all, h.Cables()...)
 	}
 	return all
 }

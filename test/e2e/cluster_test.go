@@ -32,20 +32,20 @@ type cluster struct {
 }
 
 // found starts a controller and waits until it is healthy.
-func found(t *testing.T, controller host, args ...string) cluster {
+func found(t testing.TB, controller host, args ...string) cluster {
 	t.Helper()
 	controller.start(t, args...)
 	return connect(t, controller)
 }
 
-func connect(t *testing.T, controller host) cluster {
+func connect(t testing.TB, controller host) cluster {
 	t.Helper()
 	awaitHealthy(t, controller)
 	return cluster{controller, controller.client(t, controller.atoll(t, "kubeconfig", "admin"))}
 }
 
 // restConfig connects from this host with a kubeconfig.
-func (h host) restConfig(t *testing.T, kubeconfig string) *rest.Config {
+func (h host) restConfig(t testing.TB, kubeconfig string) *rest.Config {
 	t.Helper()
 	config, err := clientcmd.RESTConfigFromKubeConfig([]byte(kubeconfig))
 	must(t, err)
@@ -53,25 +53,25 @@ func (h host) restConfig(t *testing.T, kubeconfig string) *rest.Config {
 	return config
 }
 
-func (h host) client(t *testing.T, kubeconfig string) kubernetes.Interface {
+func (h host) client(t testing.TB, kubeconfig string) kubernetes.Interface {
 	t.Helper()
 	return clientFor(t, h.restConfig(t, kubeconfig))
 }
 
-func clientFor(t *testing.T, config *rest.Config) kubernetes.Interface {
+func clientFor(t testing.TB, config *rest.Config) kubernetes.Interface {
 	t.Helper()
 	client, err := kubernetes.NewForConfig(config)
 	must(t, err)
 	return client
 }
 
-func (c cluster) token(t *testing.T, args ...string) string {
+func (c cluster) token(t testing.TB, args ...string) string {
 	t.Helper()
 	return strings.TrimSpace(c.controller.atoll(t, append([]string{"token", "create"}, args...)...))
 }
 
 // join starts workers with one token and the test images, and waits until they are healthy.
-func (c cluster) join(t *testing.T, workers ...host) {
+func (c cluster) join(t testing.TB, workers ...host) {
 	t.Helper()
 	token := c.token(t)
 	for _, w := range workers {
@@ -82,13 +82,13 @@ func (c cluster) join(t *testing.T, workers ...host) {
 	awaitHealthy(t, workers...)
 }
 
-func (c cluster) kubectl(t *testing.T, args ...string) string {
+func (c cluster) kubectl(t testing.TB, args ...string) string {
 	t.Helper()
 	return c.controller.atoll(t, append([]string{"kubectl"}, args...)...)
 }
 
 // deployWeb applies the sample, and waits for both replicas.
-func (c cluster) deployWeb(t *testing.T) {
+func (c cluster) deployWeb(t testing.TB) {
 	t.Helper()
 	manifest, err := os.ReadFile("../../examples/web.yaml")
 	must(t, err)
@@ -112,7 +112,7 @@ func probePod(name string, node host, changes ...func(*corev1.Pod)) *corev1.Pod 
 }
 
 // run creates pods and waits until each one's probe answers.
-func (c cluster) run(t *testing.T, pods ...*corev1.Pod) {
+func (c cluster) run(t testing.TB, pods ...*corev1.Pod) {
 	t.Helper()
 	for _, pod := range pods {
 		// The default service account comes a moment after its namespace.
@@ -126,14 +126,14 @@ func (c cluster) run(t *testing.T, pods ...*corev1.Pod) {
 	}
 }
 
-func (c cluster) pod(t *testing.T, name string) *corev1.Pod {
+func (c cluster) pod(t testing.TB, name string) *corev1.Pod {
 	t.Helper()
 	pod, err := c.CoreV1().Pods(namespace).Get(t.Context(), name, metav1.GetOptions{})
 	must(t, err)
 	return pod
 }
 
-func (c cluster) node(t *testing.T, name string) *corev1.Node {
+func (c cluster) node(t testing.TB, name string) *corev1.Node {
 	t.Helper()
 	node, err := c.CoreV1().Nodes().Get(t.Context(), name, metav1.GetOptions{})
 	must(t, err)
@@ -141,7 +141,7 @@ func (c cluster) node(t *testing.T, name string) *corev1.Node {
 }
 
 // awaitTaints waits until a node has exactly these: the taint of a new node goes a moment after it is Ready.
-func (c cluster) awaitTaints(t *testing.T, node string, want ...string) {
+func (c cluster) awaitTaints(t testing.TB, node string, want ...string) {
 	t.Helper()
 	eventually(t, func() error {
 		var taints []string
@@ -156,7 +156,7 @@ func (c cluster) awaitTaints(t *testing.T, node string, want ...string) {
 }
 
 // expose makes a Service of a probe's name in front of it, and returns the Service's address.
-func (c cluster) expose(t *testing.T, pod string, port int32) string {
+func (c cluster) expose(t testing.TB, pod string, port int32) string {
 	t.Helper()
 	service, err := c.CoreV1().Services(namespace).Create(t.Context(), &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: pod},
@@ -170,7 +170,7 @@ func (c cluster) expose(t *testing.T, pod string, port int32) string {
 }
 
 // answers asks a probe through the API server, and fails unless the answer has all the parts.
-func (c cluster) answers(t *testing.T, pod, path string, query map[string]string, parts ...string) error {
+func (c cluster) answers(t testing.TB, pod, path string, query map[string]string, parts ...string) error {
 	answer, err := c.CoreV1().Pods(namespace).ProxyGet("http", pod, fmt.Sprint(probePort), path, query).DoRaw(t.Context())
 	if err != nil {
 		current, getErr := c.CoreV1().Pods(namespace).Get(t.Context(), pod, metav1.GetOptions{})
@@ -179,24 +179,24 @@ func (c cluster) answers(t *testing.T, pod, path string, query map[string]string
 	return containing(string(answer), parts...)
 }
 
-func (c cluster) awaitAnswer(t *testing.T, pod, path string, query map[string]string, parts ...string) {
+func (c cluster) awaitAnswer(t testing.TB, pod, path string, query map[string]string, parts ...string) {
 	t.Helper()
 	eventually(t, func() error { return c.answers(t, pod, path, query, parts...) })
 }
 
 // awaitFetch waits until a pod gets a page with all the parts.
-func (c cluster) awaitFetch(t *testing.T, pod, url string, parts ...string) {
+func (c cluster) awaitFetch(t testing.TB, pod, url string, parts ...string) {
 	t.Helper()
 	c.awaitAnswer(t, pod, "get", map[string]string{"url": url}, parts...)
 }
 
-func (c cluster) awaitLookup(t *testing.T, pod, name string, parts ...string) {
+func (c cluster) awaitLookup(t testing.TB, pod, name string, parts ...string) {
 	t.Helper()
 	c.awaitAnswer(t, pod, "lookup", map[string]string{"name": name}, parts...)
 }
 
 // awaitLogs waits until a probe's log can be read, which takes the kubelet's serving certificate.
-func (c cluster) awaitLogs(t *testing.T, pod string) {
+func (c cluster) awaitLogs(t testing.TB, pod string) {
 	t.Helper()
 	eventually(t, func() error {
 		logs, _ := c.controller.try(t, "kubectl", "logs", pod)
@@ -205,13 +205,13 @@ func (c cluster) awaitLogs(t *testing.T, pod string) {
 }
 
 // podURL addresses a probe without a Service.
-func (c cluster) podURL(t *testing.T, pod, path string) string {
+func (c cluster) podURL(t testing.TB, pod, path string) string {
 	t.Helper()
 	return fmt.Sprintf("http://%s:%d%s", c.pod(t, pod).Status.PodIP, probePort, path)
 }
 
 // workload maps the processes of all pods on some hosts to their commands. A restart would change an ID.
-func workload(t *testing.T, hosts ...host) map[int]string {
+func workload(t testing.TB, hosts ...host) map[int]string {
 	t.Helper()
 	found := map[int]string{}
 	for _, h := range hosts {
@@ -226,7 +226,7 @@ func workload(t *testing.T, hosts ...host) map[int]string {
 	return found
 }
 
-func sameWorkload(t *testing.T, before map[int]string, hosts ...host) {
+func sameWorkload(t testing.TB, before map[int]string, hosts ...host) {
 	t.Helper()
 	if now := workload(t, hosts...); len(before) == 0 || !maps.Equal(before, now) {
 		t.Fatalf("the pods' processes were\n%v\nand are\n%v", before, now)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -30,7 +31,7 @@ const (
 // site is a lab that lives as long as its test.
 type site struct{ *lab.Lab }
 
-func newSite(t *testing.T) site {
+func newSite(t testing.TB) site {
 	t.Helper()
 	l, err := lab.Create(t.Context(), lab.Spec{Name: labName(), Executable: setting(t, "ATOLL_BINARY"), Ephemeral: true})
 	must(t, err)
@@ -46,9 +47,9 @@ func newSite(t *testing.T) site {
 func labName() string { return "e2e-" + strings.ToLower(rand.Text()[:6]) }
 
 // keepLogs prints each daemon's last warnings, and saves the whole logs beside the images.
-func keepLogs(t *testing.T, l *lab.Lab) {
+func keepLogs(t testing.TB, l *lab.Lab) {
 	for _, h := range l.Hosts() {
-		log, _ := os.ReadFile(h.LogFile())
+		log, _ := daemonLog(h)
 		lines := slices.DeleteFunc(strings.Split(string(log), "\n"), func(line string) bool {
 			return line == "" || strings.Contains(line, "level=INFO")
 		})
@@ -58,41 +59,43 @@ func keepLogs(t *testing.T, l *lab.Lab) {
 	}
 }
 
-// host is a lab host: the executable, a kernel, and nothing else.
+// host is a lab host. Unless it is a machine, it has the executable, a kernel, and nothing else.
 type host struct {
 	*lab.Host
 	// ownDaemon says that the test runs the daemon, and not the host's init.
 	ownDaemon bool
+	// program is the name of the executable on the host, if that is not atoll.
+	program string
 }
 
-func (s site) host(t *testing.T, spec lab.HostSpec) host {
+func (s site) host(t testing.TB, spec lab.HostSpec) host {
 	t.Helper()
 	h, err := s.AddHost(t.Context(), spec)
 	must(t, err)
 	return host{Host: h}
 }
 
-func (h host) write(t *testing.T, path, content string) {
+func (h host) write(t testing.TB, path, content string) {
 	t.Helper()
 	must(t, h.WriteFile(path, []byte(content), 0o600))
 }
 
-func (h host) read(t *testing.T, path string) string {
+func (h host) read(t testing.TB, path string) string {
 	t.Helper()
 	data, err := h.ReadFile(path)
 	must(t, err)
 	return string(data)
 }
 
-func (h host) log(t *testing.T) string {
+func (h host) log(t testing.TB) string {
 	t.Helper()
-	data, err := os.ReadFile(h.LogFile())
+	data, err := daemonLog(h.Host)
 	must(t, err)
 	return string(data)
 }
 
 // load puts archives out of ATOLL_IMAGES into the images directory.
-func (h host) load(t *testing.T, archives ...string) {
+func (h host) load(t testing.TB, archives ...string) {
 	t.Helper()
 	for _, name := range archives {
 		data, err := os.ReadFile(filepath.Join(setting(t, "ATOLL_IMAGES"), name))
@@ -104,24 +107,28 @@ func (h host) load(t *testing.T, archives ...string) {
 // An error that takes longer than this is a hang, not a quick refusal.
 const commandLimit = 45 * time.Second
 
+func (h host) command(args []string) []string {
+	return append([]string{cmp.Or(h.program, "atoll")}, args...)
+}
+
 // try runs atoll in the host, and returns all that it printed.
-func (h host) try(t *testing.T, args ...string) (string, error) {
+func (h host) try(t testing.TB, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), commandLimit)
 	defer cancel()
-	output, err := h.Command(ctx, append([]string{"atoll"}, args...)...).CombinedOutput()
+	output, err := h.Command(ctx, h.command(args)...).CombinedOutput()
 	return string(output), errors.Join(err, ctx.Err())
 }
 
 // atoll runs a command that must succeed, and returns its standard output.
-func (h host) atoll(t *testing.T, args ...string) string {
+func (h host) atoll(t testing.TB, args ...string) string {
 	t.Helper()
-	output, err := h.Output(t.Context(), append([]string{"atoll"}, args...)...)
+	output, err := h.Output(t.Context(), h.command(args)...)
 	must(t, err)
 	return string(output)
 }
 
 // refuses runs a command that must end by itself with an error that has all the parts.
-func (h host) refuses(t *testing.T, args []string, parts ...string) string {
+func (h host) refuses(t testing.TB, args []string, parts ...string) string {
 	t.Helper()
 	output, err := h.try(t, args...)
 	var exit *exec.ExitError
@@ -140,13 +147,13 @@ func withPods(args ...string) []string {
 	return append(args, "--kubelet-extra-args="+labcluster.KubeletArgs)
 }
 
-func (h host) start(t *testing.T, args ...string) {
+func (h host) start(t testing.TB, args ...string) {
 	t.Helper()
 	must(t, h.StartDaemon(t.Context(), args...))
 }
 
 // stop ends the daemon, which must take that well.
-func (h host) stop(t *testing.T) {
+func (h host) stop(t testing.TB) {
 	t.Helper()
 	must(t, h.StopDaemon(t.Context()))
 	code, err := h.WaitDaemon(t.Context())
@@ -154,21 +161,21 @@ func (h host) stop(t *testing.T) {
 	equal(t, "the daemon's exit code", code, 0)
 }
 
-func (h host) restart(t *testing.T) {
+func (h host) restart(t testing.TB) {
 	t.Helper()
 	h.stop(t)
 	h.start(t, h.DaemonArgs()...)
 }
 
-func (h host) status(t *testing.T) (status.Status, error) {
+func (h host) status(t testing.TB) (status.Status, error) {
 	t.Helper()
-	if daemon, err := h.DaemonStatus(t.Context()); err == nil && !daemon.Running && !h.ownDaemon {
+	if daemon, err := h.DaemonStatus(t.Context()); err == nil && !daemon.Running && !h.ownDaemon && h.Init() == "" {
 		t.Fatalf("the daemon of %s has ended with code %d", h.Name(), daemon.ExitCode)
 	}
 	return status.Get(t.Context(), h.Path("/run/k0s/status.sock"))
 }
 
-func awaitHealthy(t *testing.T, hosts ...host) {
+func awaitHealthy(t testing.TB, hosts ...host) {
 	t.Helper()
 	for _, h := range hosts {
 		eventually(t, func() error {
@@ -183,7 +190,7 @@ func awaitHealthy(t *testing.T, hosts ...host) {
 }
 
 // awaitStatus waits until `atoll status` says all the parts, and returns its text.
-func (h host) awaitStatus(t *testing.T, parts ...string) (text string) {
+func (h host) awaitStatus(t testing.TB, parts ...string) (text string) {
 	t.Helper()
 	eventually(t, func() error {
 		text, _ = h.try(t, "status")
@@ -215,7 +222,7 @@ func (h host) get(url string) (string, error) {
 	return string(body), err
 }
 
-func (h host) awaitPage(t *testing.T, url string, parts ...string) {
+func (h host) awaitPage(t testing.TB, url string, parts ...string) {
 	t.Helper()
 	eventually(t, func() error { return h.hasPage(url, parts...) })
 }
@@ -233,7 +240,7 @@ func (h host) url(port int, path string) string {
 }
 
 // inNetwork runs one of the machine's programs on the host's network, as an operator's tool would.
-func (h host) inNetwork(t *testing.T, stdin string, argv ...string) string {
+func (h host) inNetwork(t testing.TB, stdin string, argv ...string) string {
 	t.Helper()
 	var output []byte
 	cmd := exec.CommandContext(t.Context(), "/usr/bin/env", argv...)
@@ -247,7 +254,7 @@ func (h host) inNetwork(t *testing.T, stdin string, argv ...string) string {
 	return string(output)
 }
 
-func (h host) nft(t *testing.T, script string) string {
+func (h host) nft(t testing.TB, script string) string {
 	t.Helper()
 	return h.inNetwork(t, script, "nft", "-f", "-")
 }

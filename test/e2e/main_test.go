@@ -19,7 +19,7 @@ func TestMain(m *testing.M) {
 }
 
 // setting returns one of the variables that `make e2e` sets. Without it the test is skipped, or under CI fails.
-func setting(t *testing.T, name string) string {
+func setting(t testing.TB, name string) string {
 	t.Helper()
 	labtest.NeedRoot(t)
 	value := os.Getenv(name)
@@ -31,7 +31,7 @@ func setting(t *testing.T, name string) string {
 	return value
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	labtest.Must(t, err)
 }
@@ -40,12 +40,12 @@ func must(t *testing.T, err error) {
 const patience = 2 * time.Minute
 
 // eventually waits for check to pass, and ends the test with its last error otherwise.
-func eventually(t *testing.T, check func() error) {
+func eventually(t testing.TB, check func() error) {
 	t.Helper()
 	within(t, patience, check)
 }
 
-func within(t *testing.T, limit time.Duration, check func() error) {
+func within(t testing.TB, limit time.Duration, check func() error) {
 	t.Helper()
 	for deadline := time.Now().Add(limit); ; time.Sleep(200 * time.Millisecond) {
 		err := check()
@@ -68,7 +68,7 @@ func containing(text string, parts ...string) error {
 	return nil
 }
 
-func equal[T comparable](t *testing.T, what string, got, want T) {
+func equal[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Fatalf("%s is %v, want %v", what, got, want)

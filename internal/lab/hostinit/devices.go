@@ -7,6 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const kernelLogPath = "/dev/kmsg"
+
 // A host has none of the machine's disks or consoles.
 var devices = map[string]uint64{
 	"/dev/null":    unix.Mkdev(1, 3),
@@ -47,12 +49,11 @@ func makeDevices() error {
 // makeKernelLog gives the kubelet a log to follow that is not the machine's: a pipe that
 // process 1 never closes, so that opening it returns at once and reading it waits.
 func makeKernelLog() error {
-	const path = "/dev/kmsg"
-	if err := unix.Mkfifo(path, 0o644); err != nil {
-		return fmt.Errorf("make %s: %w", path, err)
+	if err := unix.Mkfifo(kernelLogPath, 0o644); err != nil {
+		return fmt.Errorf("make %s: %w", kernelLogPath, err)
 	}
-	if _, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0); err != nil {
-		return fmt.Errorf("open %s: %w", path, err)
+	if _, err := unix.Open(kernelLogPath, unix.O_RDWR|unix.O_CLOEXEC, 0); err != nil {
+		return fmt.Errorf("open %s: %w", kernelLogPath, err)
 	}
 	return nil
 }

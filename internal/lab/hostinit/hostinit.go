@@ -1,5 +1,5 @@
 // Package hostinit is process 1 of a lab host. It furnishes the host's file
-// system, reaps orphans, and is the service manager for one daemon.
+// system, reaps orphans, and is the service manager for one daemon, or makes way for a real init.
 package hostinit
 
 import (
@@ -50,7 +50,7 @@ func Boot(ctx context.Context, config Config) error {
 // Main is the process that Boot starts. It must be locked to the first thread,
 // the only one that enters the host's cgroup namespace.
 func Main() error {
-	var listener net.Listener
+	var listener *net.UnixListener
 	err := control.Setup(func(config Config) (err error) {
 		if os.Getpid() != 1 || unix.Gettid() != 1 {
 			return errors.New("a host must boot on the first thread of a new PID namespace")

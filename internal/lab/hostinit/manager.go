@@ -29,6 +29,8 @@ type Request struct {
 	Signal syscall.Signal
 	// StayDown cancels Service.Restart.
 	StayDown bool
+	// HandOver names the program in the host that is to replace process 1.
+	HandOver string
 }
 
 // Status is the state of the daemon.
@@ -48,7 +50,7 @@ type manager struct {
 	restart <-chan time.Time
 }
 
-func manage(listener net.Listener) error {
+func manage(listener *net.UnixListener) error {
 	ended := make(chan os.Signal, 1)
 	signal.Notify(ended, syscall.SIGCHLD)
 	// Caught and dropped: the daemon would inherit signals that are ignored.
@@ -61,6 +63,9 @@ func manage(listener net.Listener) error {
 		case call, ok := <-calls:
 			if !ok {
 				return errors.New("the control socket failed")
+			}
+			if call.Request.HandOver != "" {
+				return makeWay(call, listener)
 			}
 			m.reap()
 			err := m.handle(call.Request)

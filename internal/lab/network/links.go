@@ -9,11 +9,7 @@ import (
 	"os"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 )
-
-// HostInterface is the name of every host's network card.
-const HostInterface = "eth0"
 
 // BuildRouter turns an empty network namespace into the lab's router.
 func BuildRouter() error {
@@ -49,100 +45,6 @@ func BuildRouter() error {
 		}
 	}
 	return nil
-}
-
-// Cable connects one host to the router.
-type Cable struct {
-	// Number is unique in the lab and decides the host's hardware address.
-	Number  int
-	Segment Segment
-	Address netip.Addr
-	// DefaultRoute sends everything to the router, not only the other segments.
-	DefaultRoute bool
-}
-
-// Port is the cable's interface in the router.
-func (c Cable) Port() string { return fmt.Sprintf("host%d", c.Number) }
-
-// Plug lays the cable from the router, where it is called, to a host's network namespace.
-func (c Cable) Plug(host *os.File) error {
-	if err := c.Unplug(); err != nil {
-		return err
-	}
-	bridge, err := netlink.LinkByName(c.Segment.Bridge())
-	if err != nil {
-		return fmt.Errorf("find %s: %w", c.Segment.Bridge(), err)
-	}
-	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.MasterIndex = c.Port(), bridge.Attrs().Index
-	veth := netlink.NewVeth(attrs)
-	veth.PeerName, veth.PeerNamespace = HostInterface, netlink.NsFd(host.Fd())
-	veth.PeerHardwareAddr = net.HardwareAddr{2, 0, 0, 0, byte(c.Number >> 8), byte(c.Number)}
-	if err := netlink.LinkAdd(veth); err != nil {
-		return fmt.Errorf("create a veth pair: %w", err)
-	}
-	_, err = bringUp(c.Port())
-	return err
-}
-
-// Unplug is called in the router. Without it the cable would stay for as long as any socket keeps a dead host's namespace.
-func (c Cable) Unplug() error {
-	link, err := netlink.LinkByName(c.Port())
-	if err == nil {
-		err = netlink.LinkDel(link)
-	}
-	if err == nil || errors.As(err, new(netlink.LinkNotFoundError)) || errors.Is(err, unix.ENODEV) {
-		return nil
-	}
-	return fmt.Errorf("remove %s: %w", c.Port(), err)
-}
-
-// Configure is called in a host that has just booted.
-func (c Cable) Configure() error {
-	// A namespace inherits this from the machine, but a fresh host does not forward.
-	if err := setSysctl("ipv4/ip_forward", "0"); err != nil {
-		return err
-	}
-	if _, err := bringUp("lo"); err != nil {
-		return err
-	}
-	return c.Readdress(netip.Addr{})
-}
-
-// Readdress is called in the host, and replaces its old address, if any, by the cable's.
-func (c Cable) Readdress(old netip.Addr) error {
-	link, err := bringUp(HostInterface)
-	if err != nil {
-		return err
-	}
-	if old.IsValid() {
-		if err := netlink.AddrDel(link, c.Segment.linkAddress(old)); err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) {
-			return fmt.Errorf("remove the address %s: %w", old, err)
-		}
-	}
-	if err := netlink.AddrReplace(link, c.Segment.linkAddress(c.Address)); err != nil {
-		return fmt.Errorf("add the address %s: %w", c.Address, err)
-	}
-	for _, to := range c.routes() {
-		route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(to), Gw: c.Segment.Router().AsSlice()}
-		if err := netlink.RouteReplace(route); err != nil {
-			return fmt.Errorf("add a route to %s: %w", to, err)
-		}
-	}
-	return nil
-}
-
-func (c Cable) routes() []netip.Prefix {
-	var all []netip.Prefix
-	for _, other := range Segments() {
-		if other != c.Segment {
-			all = append(all, other.Prefix())
-		}
-	}
-	if c.DefaultRoute {
-		all = append(all, everywhere)
-	}
-	return all
 }
 
 var everywhere = netip.PrefixFrom(netip.IPv4Unspecified(), 0)
