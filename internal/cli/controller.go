@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/api/yamldoc"
 	"atoll.dev/atoll/internal/cmdline"
 	"atoll.dev/atoll/internal/component"
@@ -80,6 +81,14 @@ func (f *controllerFlags) register(flags *pflag.FlagSet) {
 }
 
 func (f *controllerFlags) options(cmd *cobra.Command, log *slog.Logger) (node.ControllerOptions, error) {
+	o, flagsErr := f.flagOptions(cmd, log)
+	config, err := f.loadConfig(cmd, log)
+	o.Config, o.ConfigPath = config, f.config.path
+	return o, errors.Join(flagsErr, err)
+}
+
+// flagOptions does no I/O.
+func (f *controllerFlags) flagOptions(cmd *cobra.Command, log *slog.Logger) (node.ControllerOptions, error) {
 	o := f.own
 	var problems []error
 	for _, refused := range refusedFlags {
@@ -101,9 +110,12 @@ func (f *controllerFlags) options(cmd *cobra.Command, log *slog.Logger) (node.Co
 			}
 		}
 	}
+	return o, errors.Join(problems...)
+}
 
+func (f *controllerFlags) loadConfig(cmd *cobra.Command, log *slog.Logger) (*v1beta1.ClusterConfig, error) {
+	var problems []error
 	config, findings, err := f.config.load(cmd, true)
-	o.Config, o.ConfigPath = config, f.config.path
 	for _, finding := range findings {
 		if finding.Kind == yamldoc.Unsupported {
 			problems = append(problems, errors.New(finding.String()))
@@ -111,5 +123,5 @@ func (f *controllerFlags) options(cmd *cobra.Command, log *slog.Logger) (node.Co
 			log.Warn(finding.String())
 		}
 	}
-	return o, errors.Join(append(problems, err)...)
+	return config, errors.Join(append(problems, err)...)
 }

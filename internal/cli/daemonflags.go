@@ -55,8 +55,20 @@ func (f *daemonFlags) register(flags *pflag.FlagSet) {
 }
 
 func (f *daemonFlags) options(cmd *cobra.Command, args []string, role token.Role) (node.Options, error) {
-	w := worker.Options{Profile: f.profile, Labels: f.labels, CloudProvider: f.cloudProvider, LogLevels: f.levels}
 	o := node.Options{Log: f.logs.logger(cmd), Args: withoutToken(os.Args, args), IgnorePreflight: f.ignorePreflight}
+	var flagsErr, tokenErr error
+	if o.Worker, flagsErr = f.workerOptions(); flagsErr == nil {
+		flagsErr = showLibraryLogs(cmd, o.Worker.LogLevels.For(component.Konnectivity))
+	}
+	if o.Token, tokenErr = tokenSource(args, f.tokenFile, role); tokenErr != nil {
+		tokenErr = fmt.Errorf("the join token: %w", tokenErr)
+	}
+	return o, errors.Join(flagsErr, tokenErr)
+}
+
+// workerOptions does no I/O.
+func (f *daemonFlags) workerOptions() (worker.Options, error) {
+	w := worker.Options{Profile: f.profile, Labels: f.labels, CloudProvider: f.cloudProvider, LogLevels: f.levels}
 	var problems []error
 	check := func(flag string, err error) {
 		if err != nil {
@@ -74,15 +86,9 @@ func (f *daemonFlags) options(cmd *cobra.Command, args []string, role token.Role
 	check("--cri-socket", err)
 	w.IPTablesMode, err = parseIPTablesMode(f.iptablesMode)
 	check("--iptables-mode", err)
-	o.Token, err = tokenSource(args, f.tokenFile, role)
-	check("the join token", err)
 	check("--labels", checkLabels(f.labels))
-	if err = w.LogLevels.Validate(); err == nil {
-		err = showLibraryLogs(cmd, w.LogLevels.For(component.Konnectivity))
-	}
-	check("--logging", err)
-	o.Worker = w
-	return o, errors.Join(problems...)
+	check("--logging", w.LogLevels.Validate())
+	return w, errors.Join(problems...)
 }
 
 func parseKubeletArgs(text string) ([]string, error) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/cmdline"
+	"atoll.dev/atoll/internal/host/datadir"
 	"atoll.dev/atoll/internal/host/layout"
+	"atoll.dev/atoll/internal/host/service"
 	"atoll.dev/atoll/internal/status"
 )
 
@@ -90,9 +94,35 @@ func (f *dirFlags) registerKubeletRoot(flags *pflag.FlagSet) {
 	flags.StringVar(&f.kubeletRoot, "kubelet-root-dir", "", "directory of the kubelet's state (default <data dir>/kubelet)")
 }
 
-// paths is for commands beside the daemon, which follow its choices.
+// paths is for commands beside the daemon. What the flags leave open is taken from
+// the daemon that runs or was killed, or else from the installed service.
 func (f *dirFlags) paths() (layout.Paths, error) {
-	return status.Paths(f.dataDir, f.kubeletRoot, f.statusSocket)
+	paths, err := status.Paths(f.dataDir, f.kubeletRoot, f.statusSocket)
+	if _, statErr := os.Stat(paths.RuntimeConfig()); err != nil || statErr == nil {
+		return paths, err
+	}
+	// A service that cannot be read must not keep the other commands from working.
+	var args []string
+	if s, err := service.Find(); err == nil {
+		args, _ = s.Args()
+	}
+	stored := dirsIn(args)
+	if f.dataDir != "" && !stored.uses(paths.Data) {
+		return paths, nil
+	}
+	return layout.New(cmp.Or(f.dataDir, stored.dataDir), cmp.Or(f.kubeletRoot, stored.kubeletRoot), cmp.Or(f.statusSocket, stored.statusSocket))
+}
+
+// dirsIn picks the flags out of a service's arguments.
+func dirsIn(args []string) (f dirFlags) {
+	f.dataDir, _ = cmdline.Value(args, "data-dir")
+	f.kubeletRoot, _ = cmdline.Value(args, "kubelet-root-dir")
+	f.statusSocket, _ = cmdline.Value(args, "status-socket")
+	return f
+}
+
+func (f *dirFlags) uses(dataDir string) bool {
+	return datadir.Resolve(cmp.Or(f.dataDir, layout.DefaultDataDir)) == datadir.Resolve(dataDir)
 }
 
 type configFlags struct{ path, gates string }

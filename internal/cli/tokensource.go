@@ -15,6 +15,13 @@ import (
 	"atoll.dev/atoll/internal/pki/token"
 )
 
+const tokenVariable = "K0S_TOKEN"
+
+var (
+	errTwoTokens   = errors.New("give it only once: as the argument, with --token-file, or in " + tokenVariable)
+	errTokenAsPath = errors.New("--token-file takes the path of a file, not the token itself")
+)
+
 // atMostOneToken does not quote the arguments, as cobra would: one may be a secret.
 func atMostOneToken(_ *cobra.Command, args []string) error {
 	if len(args) > 1 {
@@ -36,12 +43,12 @@ func withoutToken(commandLine, positional []string) []string {
 // tokenSource returns nil when there is no token. It reads nothing yet: a host that has joined may have no usable file.
 func tokenSource(args []string, file string, role token.Role) (func() (token.Token, error), error) {
 	texts := slices.Clone(args)
-	if env := os.Getenv("K0S_TOKEN"); env != "" {
+	if env := os.Getenv(tokenVariable); env != "" {
 		texts = append(texts, env)
 	}
 	switch {
 	case len(texts) > 1, len(texts) == 1 && file != "":
-		return nil, errors.New("give it only once: as the argument, with --token-file, or in K0S_TOKEN")
+		return nil, errTwoTokens
 	case len(texts) == 1:
 		return func() (token.Token, error) { return token.Decode(texts[0], role) }, nil
 	case file != "":
@@ -54,7 +61,7 @@ func tokenSource(args []string, file string, role token.Role) (func() (token.Tok
 func readTokenFile(path string, role token.Role) (token.Token, error) {
 	file, err := os.Open(path)
 	if errors.Is(err, syscall.ENAMETOOLONG) || err != nil && strings.HasPrefix(path, "H4sI") {
-		return token.Token{}, errors.New("--token-file takes the path of a file, not the token itself")
+		return token.Token{}, errTokenAsPath
 	} else if err != nil {
 		return token.Token{}, fmt.Errorf("cannot read --token-file: %w", err)
 	}

@@ -1,4 +1,4 @@
-// Package reset removes a node from its host: its pods, mounts, network and state.
+// Package reset removes a node from its host: its pods, mounts, network, state and service.
 //
 // It destroys only what is provably atoll's. Each proof is deleted after what it
 // vouches for, so a reset that was killed or failed can always be run again.
@@ -14,6 +14,7 @@ import (
 
 	"atoll.dev/atoll/internal/host/datadir"
 	"atoll.dev/atoll/internal/host/layout"
+	"atoll.dev/atoll/internal/host/service"
 )
 
 // Options say which node to remove.
@@ -21,6 +22,8 @@ type Options struct {
 	Paths layout.Paths
 	// CRISocket is the --cri-socket that the node ran with, if any.
 	CRISocket string
+	// Service, if set, is the stopped service that ran the node. It is removed too.
+	Service *service.Service
 	// Log is told what stays and why. Nil means the default logger.
 	Log *slog.Logger
 	// CleanKubeProxy, if set, removes what kube-proxy made in iptables or IPVS
@@ -48,11 +51,21 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
+	// A reboot must not start the daemon on half of its data. The service's
+	// file stays to the end, as it tells a second attempt where that data is.
+	if o.Service != nil {
+		if err := o.Service.Disable(ctx); err != nil {
+			return fmt.Errorf("cannot disable the service, so no data was deleted: %w", err)
+		}
+	}
 	if err := n.stopPods(ctx, criPath); err != nil {
 		return fmt.Errorf("cannot stop the pods, so no data was deleted: %w", err)
 	}
 	err = n.cleanHost(ctx)
-	if err = errors.Join(err, n.deleteState(ctx, err == nil)); err != nil {
+	if err = errors.Join(err, n.deleteState(ctx, err == nil)); err == nil && o.Service != nil {
+		err = o.Service.Remove(ctx)
+	}
+	if err != nil {
 		return fmt.Errorf("the reset is incomplete; run it again once this is put right: %w", err)
 	}
 	return nil

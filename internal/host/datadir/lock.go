@@ -29,7 +29,7 @@ func (l *Lock) add(path string) error {
 	}
 	err = unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) {
-		return fmt.Errorf("%w: %s holds %s; stop it first", ErrInUse, holder(opened), path)
+		return fmt.Errorf("%w: %s holds %s; stop it first, with `atoll stop` if it is a service", ErrInUse, holder(opened), path)
 	}
 	if err != nil {
 		return fmt.Errorf("lock %s: %w", path, err)

@@ -1,0 +1,156 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"atoll.dev/atoll/internal/host/datadir"
+	"atoll.dev/atoll/internal/host/layout"
+	"atoll.dev/atoll/internal/host/service"
+	"atoll.dev/atoll/internal/pki/token"
+)
+
+func newInstall(logs *logFlags) *cobra.Command {
+	controller, _ := newInstallRole(logs, token.Controller)
+	worker, _ := newInstallRole(logs, token.Worker)
+	return group("install", "Make the daemon a service of systemd or OpenRC", controller, worker)
+}
+
+func newInstallRole(logs *logFlags, role token.Role) (*cobra.Command, *installFlags) {
+	flags := &installFlags{role: role, controller: controllerFlags{daemon: daemonFlags{logs: logs}}}
+	name, cmd := service.Worker, &cobra.Command{
+		Use:     "worker [TOKEN]",
+		Example: "  atoll install worker --token-file /etc/k0s/k0stoken --start",
+	}
+	if role == token.Controller {
+		name, cmd = service.Controller, &cobra.Command{
+			Use:     "controller [TOKEN]",
+			Aliases: []string{"server"},
+			Example: "  atoll install controller --single --start",
+		}
+	}
+	cmd.Short = fmt.Sprintf("Install the service %s, which runs `atoll %s` with these flags from every boot on", name, cmd.Name())
+	cmd.Args = atMostOneToken
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := needRoot("install a service"); err != nil {
+			return err
+		}
+		definition, err := flags.definition(cmd, args, logs.logger(cmd))
+		if err != nil {
+			return err
+		}
+		definition.Name = name
+		return flags.install(cmd, definition)
+	}
+	flags.register(cmd.Flags())
+	return cmd, flags
+}
+
+// definition refuses what the daemon would, so that a mistake does not become a service that fails for ever.
+func (f *installFlags) definition(cmd *cobra.Command, args []string, log *slog.Logger) (service.Definition, error) {
+	var d service.Definition
+	var executableErr, argsErr, environmentErr error
+	d.Executable, executableErr = ownPath()
+	d.Args, argsErr = storedArgs(cmd, filepath.Abs)
+	d.Environment, environmentErr = f.daemonEnvironment(args)
+	if err := errors.Join(executableErr, argsErr, environmentErr, f.check(cmd, args, log), d.Check()); err != nil {
+		return d, err
+	}
+	for _, dir := range []string{"/tmp", "/run", "/dev/shm"} {
+		if datadir.Within(d.Executable, dir) {
+			log.Warn("the service runs " + d.Executable + ", which a reboot may delete; move it to /usr/local/bin and install again with --force")
+		}
+	}
+	daemon := f.controller.daemon
+	// Only a warning, as a host that has joined needs no token.
+	if _, err := os.Stat(daemon.tokenFile); daemon.tokenFile != "" && err != nil {
+		if _, err := readTokenFile(daemon.tokenFile, f.role); errors.Is(err, errTokenAsPath) {
+			return d, err
+		}
+		log.Warn("--token-file: " + err.Error())
+	}
+	paths, err := layout.New(daemon.dirs.dataDir, daemon.dirs.kubeletRoot, daemon.dirs.statusSocket)
+	if err == nil {
+		_, err = datadir.Inspect(paths)
+	}
+	if f.role == token.Controller {
+		_, configErr := f.controller.loadConfig(cmd, log)
+		err = errors.Join(err, configErr)
+	}
+	return d, err
+}
+
+// daemonEnvironment also carries a token that is in no file, which every user could read among the arguments.
+func (f *installFlags) daemonEnvironment(args []string) ([]string, error) {
+	var pairs []string
+	var problems []error
+	for i, pair := range f.environment {
+		name, _, hasValue := strings.Cut(pair, "=")
+		if value, set := os.LookupEnv(name); !hasValue && set {
+			pair += "=" + value
+		} else if !hasValue {
+			problems = append(problems, fmt.Errorf("--env: variable number %d has no value, and is not set in this environment; write NAME=VALUE", i+1))
+		}
+		pairs = append(slices.DeleteFunc(pairs, func(earlier string) bool { return strings.HasPrefix(earlier, name+"=") }), pair)
+	}
+
+	tokens := slices.Clone(args)
+	if i := slices.IndexFunc(pairs, func(pair string) bool { return strings.HasPrefix(pair, tokenVariable+"=") }); i >= 0 {
+		tokens = append(tokens, strings.TrimPrefix(pairs[i], tokenVariable+"="))
+		pairs = slices.Delete(pairs, i, i+1)
+	} else {
+		tokens = append(tokens, os.Getenv(tokenVariable))
+	}
+	switch tokens = slices.DeleteFunc(tokens, func(text string) bool { return text == "" }); {
+	case len(tokens) > 1, len(tokens) == 1 && len(args) == 0 && f.controller.daemon.tokenFile != "":
+		problems = append(problems, fmt.Errorf("the join token: %w", errTwoTokens))
+	case len(tokens) == 1:
+		pairs = append(pairs, tokenVariable+"="+tokens[0])
+	}
+	return pairs, errors.Join(problems...)
+}
+
+// ownPath is the path that this program was started by. It follows no link, since that may be what an upgrade changes.
+func ownPath() (string, error) {
+	if path, err := exec.LookPath(os.Args[0]); err == nil {
+		named, namedErr := os.Stat(path)
+		running, runningErr := os.Stat("/proc/self/exe")
+		if namedErr == nil && runningErr == nil && os.SameFile(named, running) {
+			return filepath.Abs(path)
+		}
+	}
+	return os.Executable()
+}
+
+func (f *installFlags) install(cmd *cobra.Command, d service.Definition) error {
+	s, err := service.Install(cmd.Context(), d, f.force)
+	if err != nil {
+		return err
+	}
+	running, err := s.Running(cmd.Context())
+	if err != nil {
+		return err
+	}
+	switch {
+	case f.start && running:
+		if err := s.Stop(cmd.Context()); err != nil {
+			return err
+		}
+		fallthrough
+	case f.start:
+		return startService(cmd.Context(), s)
+	case running:
+		fmt.Fprintf(cmd.ErrOrStderr(), "Replaced %s. The daemon keeps its old settings until `atoll stop` and `atoll start`.\n", s.File)
+	default:
+		fmt.Fprintf(cmd.ErrOrStderr(), "Installed %s. It starts at boot, or now with `atoll start`.\n", s.File)
+	}
+	return nil
+}
