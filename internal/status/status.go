@@ -73,7 +73,7 @@ type Vars struct {
 
 // NewVars fills in what follows from the paths.
 func NewVars(p layout.Paths) Vars {
-	helm := filepath.Join(p.Data, "helmhome")
+	helm := p.HelmHome()
 	return Vars{
 		AdminKubeConfigPath: p.AdminKubeconfig(), BinDir: p.Bin(), CertRootDir: p.PKI(), DataDir: p.Data, KubeletRootDir: p.KubeletRoot,
 		EtcdCertDir: filepath.Join(p.PKI(), "etcd"), EtcdDataDir: p.Etcd(), KineSocketPath: p.KineSocket(),

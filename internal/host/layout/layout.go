@@ -89,6 +89,15 @@ func (p Paths) Images() string { return p.data("images") }
 // Manifests holds manifest stacks.
 func (p Paths) Manifests() string { return p.data("manifests") }
 
+// HelmHome holds Helm's repositories and cache, which come with a backup of k0s.
+func (p Paths) HelmHome() string { return p.data("helmhome") }
+
+// Scratch holds a copy of the datastore while a backup is taken.
+func (p Paths) Scratch() string { return p.data("atoll-scratch") }
+
+// RestoreUnfinished exists from before a restore's first file until after its last.
+func (p Paths) RestoreUnfinished() string { return p.data("restore-unfinished") }
+
 // ContainerdRoot holds images and container file systems.
 func (p Paths) ContainerdRoot() string { return p.data("containerd") }
 
@@ -107,11 +116,16 @@ func (p Paths) DataEntries() []string {
 	return []string{
 		p.ClusterFile(), p.AddressFile(), p.Bin(), p.PKI(), p.Etcd(), p.DB(), p.Images(), p.Manifests(),
 		p.ContainerdRoot(), p.data("kubelet"), p.KubeletKubeconfig(), p.WorkerProfile(), p.EgressConfig(),
+		// The mark comes last, so that a reset which is killed leaves it with what it guards.
+		p.HelmHome(), p.Scratch(), p.RestoreUnfinished(),
 	}
 }
 
 // RuntimeConfig tells other commands which paths the running daemon uses.
 func (p Paths) RuntimeConfig() string { return p.run("k0s.yaml") }
+
+// RunningConfig is the config that the controller started with, secrets included.
+func (p Paths) RunningConfig() string { return p.run("running-config.yaml") }
 
 // PIDFile holds the process ID of a supervised component.
 func (p Paths) PIDFile(component string) string { return p.run(component + ".pid") }
