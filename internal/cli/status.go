@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"atoll.dev/atoll/internal/controlplane/admin"
 	"atoll.dev/atoll/internal/status"
 )
 
@@ -24,7 +25,7 @@ func newStatus() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			s, err := status.Get(cmd.Context(), paths.StatusSocket)
+			s, err := admin.Status(cmd.Context(), paths)
 			if err != nil {
 				return err
 			}

@@ -29,6 +29,8 @@ func (p *Plane) startAPIServer(g *supervise.Group) (*supervise.Process, error) {
 		Needs:       []string{component.Etcd, component.Kine},
 		Probe:       supervise.HTTPProbe(p.LocalURL()+"/readyz?verbose", p.pki.Pair("admin").ClientTLS(p.authorities.Cluster.Pool())),
 		StopTimeout: cmp.Or(p.APIServerStopTimeout, 20*time.Second),
+		// Without its datastore it would hold its clients, which have other controllers to go to.
+		Stranded: p.removed,
 	}), nil
 }
 

@@ -63,6 +63,9 @@ type Plane struct {
 func Prepare(ctx context.Context, g *supervise.Group, o Options) (*Plane, error) {
 	p := &Plane{Options: o, spec: o.Config.Spec, pki: keys.Dir(o.Paths.PKI())}
 	p.users = p.chooseAccounts(g.Log)
+	if p.removed() {
+		return nil, datastore.ErrRemoved
+	}
 	var err error
 	if p.record, err = p.loadRecord(); err != nil {
 		return nil, err
@@ -116,6 +119,7 @@ func (p *Plane) Start(ctx context.Context, g *supervise.Group) error {
 		Client: p.client, Nodes: kubewatch.Nodes(g, p.client), Records: kubewatch.ConfigMaps(g, p.client, identity.Label, ""),
 	}
 	lead.Start(g)
+	p.forgetDeparted(g, lead.Records)
 	if err := p.startTunnel(ctx, g, directory{lead.Nodes, lead.Records, p.ranges().Pods}); err != nil {
 		return err
 	}
@@ -136,6 +140,9 @@ func (p *Plane) startDatastore(ctx context.Context, g *supervise.Group) error {
 	if err != nil {
 		return err
 	}
+	if p.members != nil {
+		p.etcd().EndOnRemoval(g, process)
+	}
 	if err := process.Ready(ctx); err != nil {
 		return err
 	}
@@ -154,11 +161,7 @@ func (p *Plane) announce(ctx context.Context) error {
 	if err := p.recordClusterID(string(system.UID)); err != nil {
 		return supervise.Permanent(err)
 	}
-	self := identity.Controller{Name: p.Name(), API: APIAddress(p.spec.API), Hosts: p.hosts}
-	if p.tunnels() {
-		self.Tunnel = p.tunnelAddress()
-	}
-	return identity.Registry{Client: p.client}.SaveController(ctx, self)
+	return p.register(ctx)
 }
 
 func (p *Plane) startJoinAPI(ctx context.Context, g *supervise.Group) error {

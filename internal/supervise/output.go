@@ -24,6 +24,8 @@ var (
 type output struct {
 	log     *slog.Logger
 	partial []byte
+	// see is optional.
+	see func(line string)
 
 	lastLine, lastError, decisive string
 }
@@ -54,6 +56,9 @@ func (o *output) record(line string) {
 		return
 	}
 	o.log.Info(line)
+	if o.see != nil {
+		o.see(line)
+	}
 	o.lastLine = line
 	switch {
 	case o.decisive == "" && (crashLine.MatchString(line) || flagLine.MatchString(line)):

@@ -51,6 +51,8 @@ type Program struct {
 	// Probe says whether the running process does its job. Without one, running is enough.
 	Probe       func(ctx context.Context) error
 	StopTimeout time.Duration
+	// Stranded, if set, says that the process has lost what a graceful stop needs. Then it is killed at once.
+	Stranded func() bool
 }
 
 // Process is a Program that is kept running.
@@ -61,6 +63,7 @@ type Process struct {
 	ready     chan struct{}
 	markReady func()
 	healthy   atomic.Bool
+	watcher   atomic.Pointer[func(line string)]
 }
 
 // Start runs p, and again whenever it exits, until the group stops.
@@ -88,6 +91,15 @@ func (p *Process) Ready(ctx context.Context) error {
 // Healthy reports whether the current process passed its latest probe.
 func (p *Process) Healthy() bool { return p.healthy.Load() }
 
+// Watch shows see each line that the process prints from now on.
+func (p *Process) Watch(see func(line string)) { p.watcher.Store(&see) }
+
+func (p *Process) show(line string) {
+	if see := p.watcher.Load(); see != nil {
+		(*see)(line)
+	}
+}
+
 // Restart stops the process gracefully and starts it again.
 func (p *Process) Restart() {
 	p.healthy.Store(false)
@@ -106,6 +118,7 @@ func (p *Process) keepRunning(ctx context.Context) {
 	var retry backoff
 	for {
 		started, out := time.Now(), newOutput(p.group.Log, name)
+		out.see = p.show
 		err := p.runOnce(ctx, out)
 		if ctx.Err() != nil {
 			return
@@ -188,7 +201,11 @@ func (p *Process) runOnce(ctx context.Context, out *output) error {
 	case <-p.restart:
 	}
 	probing.Stop()
-	_ = cmd.Process.Signal(syscall.SIGTERM)
+	signal := syscall.SIGTERM
+	if p.program.Stranded != nil && p.program.Stranded() {
+		signal = syscall.SIGKILL
+	}
+	_ = cmd.Process.Signal(signal)
 	select {
 	case <-exited:
 	case <-time.After(cmp.Or(p.program.StopTimeout, defaultStopTimeout)):

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"atoll.dev/atoll/internal/controlplane"
@@ -62,19 +63,31 @@ func CreateToken(ctx context.Context, paths layout.Paths, role token.Role, lifet
 
 // Tokens returns the store of the cluster that this host is a controller of.
 func Tokens(paths layout.Paths) (token.Store, error) {
-	if err := checkController(paths); err != nil {
-		return token.Store{}, err
-	}
-	config, err := clientcmd.BuildConfigFromFlags("", paths.AdminKubeconfig())
-	if err != nil {
-		return token.Store{}, err
-	}
-	config.Timeout, config.Proxy = 15*time.Second, pki.Direct("").Proxy
-	client, err := kubernetes.NewForConfig(config)
+	client, err := connect(paths)
 	if err != nil {
 		return token.Store{}, err
 	}
 	return token.NewStore(client.CoreV1()), nil
+}
+
+func connect(paths layout.Paths) (*kubernetes.Clientset, error) {
+	config, err := restConfig(paths)
+	if err != nil {
+		return nil, err
+	}
+	return kubernetes.NewForConfig(config)
+}
+
+func restConfig(paths layout.Paths) (*rest.Config, error) {
+	if err := checkController(paths); err != nil {
+		return nil, err
+	}
+	config, err := clientcmd.BuildConfigFromFlags("", paths.AdminKubeconfig())
+	if err != nil {
+		return nil, err
+	}
+	config.Timeout, config.Proxy, config.WarningHandler = 15*time.Second, pki.Direct("").Proxy, rest.NoWarnings{}
+	return config, nil
 }
 
 // Explain adds what to do to an error from the API.

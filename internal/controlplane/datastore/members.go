@@ -1,30 +1,45 @@
 package datastore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
 	"atoll.dev/atoll/internal/component"
+	"atoll.dev/atoll/internal/controlplane/keys"
+	"atoll.dev/atoll/internal/controlplane/membership"
 	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/supervise"
 )
 
-const requestTimeout = 10 * time.Second
+const (
+	requestTimeout = 10 * time.Second
+	// Members that have a quorum answer within this time, even if they must first elect a leader.
+	quorumTimeout = 5 * time.Second
+	// While a controller joins or leaves, etcd is asked this often whether the next step can be taken.
+	pollInterval = 100 * time.Millisecond
+	// A learner is waited for this long before `status` tells of it.
+	learnerPatience = 15 * time.Second
+)
 
 // Members manages etcd's membership through the local member.
 type Members struct {
 	client  *clientv3.Client
+	peers   peers
 	peerURL string
 	changed supervise.Trigger
+	addedAt atomic.Pointer[time.Time]
 }
 
 // A local server that is just starting is worth asking again soon; gRPC would wait a second and more.
@@ -34,17 +49,35 @@ var quickReconnect = grpc.WithConnectParams(grpc.ConnectParams{
 })
 
 func connect(e Etcd) (*Members, error) {
-	roots, err := pki.ReadPool(e.PKI.EtcdCA().Cert)
+	m, err := dial(e.PKI)
+	if err == nil {
+		m.peerURL = e.PeerURL()
+	}
+	return m, err
+}
+
+// WithMembers lends a client of the local member to a command beside the daemon.
+func WithMembers(dir keys.Dir, use func(*Members) error) error {
+	m, err := dial(dir)
+	if err != nil {
+		return err
+	}
+	defer m.close()
+	return use(m)
+}
+
+func dial(dir keys.Dir) (*Members, error) {
+	roots, err := pki.ReadPool(dir.EtcdCA().Cert)
 	if err != nil {
 		return nil, err
 	}
 	client, err := clientv3.New(clientv3.Config{
 		Endpoints:   []string{EtcdURL},
-		TLS:         e.PKI.Pair("apiserver-etcd-client").ClientTLS(roots),
+		TLS:         dir.Pair("apiserver-etcd-client").ClientTLS(roots),
 		Logger:      zap.NewNop(),
 		DialOptions: []grpc.DialOption{quickReconnect, grpc.WithNoProxy()},
 	})
-	return &Members{client: client, peerURL: e.PeerURL(), changed: supervise.NewTrigger()}, err
+	return &Members{client: client, peers: newPeers(dir.Pair("etcd/peer").ClientTLS(roots)), changed: supervise.NewTrigger()}, err
 }
 
 func (m *Members) close() { _ = m.client.Close() }
@@ -55,6 +88,65 @@ func (m *Members) probe(ctx context.Context) error {
 		return fmt.Errorf("it answers no read, which needs more than half of the controllers up and reachable on port %d: %w", peerPort, err)
 	}
 	return nil
+}
+
+// Confirmed returns the members that a majority agrees on. It does not try to reach them.
+func (m *Members) Confirmed(ctx context.Context) (membership.List, error) {
+	list, err := m.list(ctx)
+	list.Quorum = err == nil
+	return list, err
+}
+
+// Survey returns the members and which of them answer, even if there is no quorum.
+func (m *Members) Survey(ctx context.Context) (membership.List, error) {
+	list, err := m.Confirmed(ctx)
+	if err != nil {
+		if list, err = m.list(ctx, clientv3.WithSerializable()); err != nil {
+			return list, fmt.Errorf("this controller's etcd does not answer; `atoll status` says why: %w", err)
+		}
+	}
+	m.peers.probe(ctx, list.Members)
+	return list, nil
+}
+
+func (m *Members) list(ctx context.Context, options ...clientv3.OpOption) (list membership.List, err error) {
+	ctx, cancel := context.WithTimeout(ctx, quorumTimeout)
+	defer cancel()
+	response, err := m.client.MemberList(ctx, options...)
+	if err != nil {
+		return list, err
+	}
+	for _, member := range response.Members {
+		list.Members = append(list.Members, describe(member, response.Header.MemberId))
+	}
+	slices.SortFunc(list.Members, func(a, b membership.Member) int { return cmp.Compare(a.Name, b.Name) })
+	return list, nil
+}
+
+func describe(member *etcdserverpb.Member, localID uint64) membership.Member {
+	return membership.Member{
+		ID: formatID(member.ID), Name: member.Name, PeerURL: member.PeerURLs[0], Learner: member.IsLearner, Local: member.ID == localID,
+	}
+}
+
+// whenSettled repeats a change of members while etcd finds it too early: it takes
+// one learner at a time, and counts only on members that it has heard from for five seconds.
+func whenSettled(ctx context.Context, change func() error) error {
+	for {
+		err := change()
+		if !errors.Is(err, rpctypes.ErrUnhealthy) && !errors.Is(err, rpctypes.ErrTooManyLearners) || !pause(ctx) {
+			return err
+		}
+	}
+}
+
+func pause(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(pollInterval):
+		return true
+	}
 }
 
 // ErrNameTaken says that a joining controller has the name or address of a member.
@@ -73,17 +165,25 @@ func (m *Members) Add(ctx context.Context, name, peerURL string) ([]string, erro
 	for _, member := range members {
 		sameURL := slices.Contains(member.PeerURLs, peerURL)
 		if started(member) && (sameURL || member.Name == name) {
-			return nil, fmt.Errorf("%w: %s at %s; give the new controller a name and an address of its own", ErrNameTaken, member.Name, member.PeerURLs[0])
+			old := describe(member, 0)
+			return nil, fmt.Errorf("%w: %s; if that controller was wiped or is gone, run `atoll etcd leave --peer-address %s` on another one "+
+				"and start this one again; if not, give this one a name and an address of its own", ErrNameTaken, old, old.Address())
 		}
 		pending = pending || sameURL
 	}
 	if !pending {
-		added, err := m.client.MemberAddAsLearner(ctx, []string{peerURL})
-		if err != nil {
-			return nil, fmt.Errorf("add %s to etcd: %w", name, err)
+		if err := whenSettled(ctx, func() error {
+			added, err := m.client.MemberAddAsLearner(ctx, []string{peerURL})
+			if err == nil {
+				members = added.Members
+			}
+			return err
+		}); err != nil {
+			return nil, fmt.Errorf("add %s to etcd: %w; `atoll etcd member-list --details` shows members that are down or still joining, "+
+				"and `atoll etcd leave` removes one that is gone", name, err)
 		}
-		members = added.Members
 	}
+	m.addedAt.Store(new(time.Now()))
 	m.changed.Pull()
 	var cluster []string
 	for _, member := range members {
@@ -103,7 +203,17 @@ func started(member *etcdserverpb.Member) bool { return member.Name != "" }
 
 // Tend promotes learners that have caught up, and keeps this member's address current.
 func (m *Members) Tend(g *supervise.Group) {
-	g.Loop(supervise.Loop{Name: "etcd-members", Needs: []string{component.Etcd}, Every: time.Minute, Trigger: m.changed, Run: m.tend})
+	g.Loop(supervise.Loop{Name: "etcd-members", Needs: []string{component.Etcd}, Every: time.Minute, Trigger: m.changed, Run: m.tendClosely})
+}
+
+// tendClosely does not back off just after Add, since a joining controller can do nothing until it is promoted.
+func (m *Members) tendClosely(ctx context.Context) error {
+	for {
+		err := m.tend(ctx)
+		if added := m.addedAt.Load(); err == nil || added == nil || time.Since(*added) > learnerPatience || !pause(ctx) {
+			return err
+		}
+	}
 }
 
 func (m *Members) tend(ctx context.Context) error {
@@ -120,7 +230,8 @@ func (m *Members) tend(ctx context.Context) error {
 			_, err := m.client.MemberUpdate(ctx, member.ID, []string{m.peerURL})
 			problems = append(problems, err)
 		case member.IsLearner && !started(member):
-			problems = append(problems, fmt.Errorf("the controller at %s is joining, but its etcd has not been heard from", member.PeerURLs[0]))
+			problems = append(problems, fmt.Errorf("the controller at %s is joining, but its etcd has not been heard from; "+
+				"if it is not to come, run `atoll etcd leave --peer-address %s`", member.PeerURLs[0], describe(member, 0).Address()))
 		case member.IsLearner:
 			if _, err := m.client.MemberPromote(ctx, member.ID); err != nil {
 				problems = append(problems, fmt.Errorf("the controller %s is joining, and has no vote yet: %w", member.Name, err))

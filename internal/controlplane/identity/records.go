@@ -50,6 +50,13 @@ type Controller struct {
 	Tunnel string `json:"tunnel,omitempty"`
 	// Hosts are all the names and addresses in its API certificate.
 	Hosts []string `json:"hosts"`
+	// Address and Hostname are those that its API server goes by in endpoints and leases.
+	Address  string `json:"address,omitempty"`
+	Hostname string `json:"hostname,omitempty"`
+	// EtcdMember is the ID of its member, if the cluster manages etcd.
+	EtcdMember string `json:"etcdMember,omitempty"`
+	// DynamicConfig says that it follows the ClusterConfig object.
+	DynamicConfig bool `json:"dynamicConfig,omitempty"`
 }
 
 // Records is a snapshot of all records.

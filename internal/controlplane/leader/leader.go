@@ -21,6 +21,9 @@ import (
 	"atoll.dev/atoll/internal/supervise"
 )
 
+// LeaseName is the Lease, among those of the nodes, whose holder leads.
+const LeaseName = "k0s-endpoint-reconciler"
+
 // Objects that nothing watches are put right this often.
 const resyncInterval = time.Minute
 
@@ -68,7 +71,7 @@ func (l Leader) serveOneTerm(ctx context.Context, g *supervise.Group) error {
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		// The identity outlives a restart, so a lone controller need not wait for its own old lease.
 		Lock: &resourcelock.LeaseLock{
-			LeaseMeta:  metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: "k0s-endpoint-reconciler"},
+			LeaseMeta:  metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: LeaseName},
 			Client:     l.Client.CoordinationV1(),
 			LockConfig: resourcelock.ResourceLockConfig{Identity: l.Name},
 		},
