@@ -53,7 +53,6 @@ type controllerFlags struct {
 
 // refusedFlags are k0s's switches that atoll does not carry out, each with what to do instead.
 var refusedFlags = []struct{ name, instead string }{
-	{"enable-dynamic-config", "give every controller the same config file"},
 	{"enable-k0s-cloud-provider", "set a node's address with --kubelet-extra-args=--node-ip=ADDRESS, or run a cloud provider with --enable-cloud-provider"},
 	{"enable-metrics-scraper", "scrape each component's own /metrics"},
 }
@@ -65,6 +64,7 @@ func (f *controllerFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.own.EnableWorker, "enable-worker", false, "also run pods, those that tolerate the control-plane taint")
 	flags.BoolVar(&f.own.NoTaints, "no-taints", false, "with --enable-worker, run any pod")
 	flags.BoolVar(&f.own.Single, "single", false, "be the whole cluster: run any pod, keep objects in SQLite, and admit no other host")
+	flags.BoolVar(&f.own.DynamicConfig, "enable-dynamic-config", false, "keep the cluster-wide settings in the cluster, where the config file only seeds them")
 	flags.BoolVar(&f.own.InitOnly, "init-only", false, "make the keys and certificates, then exit")
 	flags.StringSliceVar((*[]string)(&f.own.Disabled), "disable-components", nil, "parts not to run, out of "+strings.Join(component.Optional(), ", "))
 	flags.StringVar(&f.managerArgs, "kube-controller-manager-extra-args", "", "more flags for the controller manager, in one string")

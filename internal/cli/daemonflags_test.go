@@ -73,7 +73,7 @@ func TestBadDaemonFlagsAreNamed(t *testing.T) {
 		"--iptables-mode=nftables":                  "nft, legacy and auto",
 		"--logging=kubelet=loud":                    "is a number",
 		"--disable-components=etcd":                 "no component",
-		"--enable-dynamic-config":                   "not supported",
+		"--enable-metrics-scraper":                  "not supported",
 		"--enable-k0s-cloud-provider":               "--node-ip",
 	} {
 		name, _, _ := strings.Cut(flag, "=")

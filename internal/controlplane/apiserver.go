@@ -25,7 +25,7 @@ func (p *Plane) startAPIServer(g *supervise.Group) (*supervise.Process, error) {
 		}
 	}
 	return g.Start(supervise.Program{
-		Name: component.APIServer, Args: p.apiServerArgs(), Env: supervise.NoProxy(component.APIServer), User: p.users.apiServer,
+		Name: component.APIServer, Args: p.apiServerArgs(), RemoteArgs: p.fromObject, Env: supervise.NoProxy(component.APIServer), User: p.users.apiServer,
 		Needs:       []string{component.Etcd, component.Kine},
 		Probe:       supervise.HTTPProbe(p.LocalURL()+"/readyz?verbose", p.pki.Pair("admin").ClientTLS(p.authorities.Cluster.Pool())),
 		StopTimeout: cmp.Or(p.APIServerStopTimeout, 20*time.Second),

@@ -69,14 +69,23 @@ func (c controller) port() ports.Need {
 	return ports.Need{Host: host, Port: port, For: c.name, Setting: "secure-port in its extraArgs"}
 }
 
-func (p *Plane) startControllers(g *supervise.Group) {
+func (p *Plane) controller(name string) (c controller, enabled bool) {
 	for _, c := range p.controllers() {
-		program := supervise.Program{Name: c.name, Args: c.args, Env: supervise.NoProxy(c.name), User: c.user, Needs: []string{component.APIServer}}
-		if need := c.port(); need.Port != 0 {
-			// The probe sends no secret, and the user may have brought another certificate.
-			insecure := &tls.Config{InsecureSkipVerify: true} //nolint:gosec // See above.
-			program.Probe = supervise.HTTPProbe("https://"+need.Address()+"/healthz", insecure)
+		if c.name == name {
+			return c, true
 		}
-		g.Start(program)
 	}
+	return controller{}, false
+}
+
+func (p *Plane) startController(g *supervise.Group, c controller) *supervise.Process {
+	program := supervise.Program{
+		Name: c.name, Args: c.args, RemoteArgs: p.DynamicConfig, Env: supervise.NoProxy(c.name), User: c.user, Needs: []string{component.APIServer},
+	}
+	if need := c.port(); need.Port != 0 {
+		// The probe sends no secret, and the user may have brought another certificate.
+		insecure := &tls.Config{InsecureSkipVerify: true} //nolint:gosec // See above.
+		program.Probe = supervise.HTTPProbe("https://"+need.Address()+"/healthz", insecure)
+	}
+	return g.Start(program)
 }

@@ -19,7 +19,6 @@ import (
 	"atoll.dev/atoll/internal/controlplane/identity"
 	"atoll.dev/atoll/internal/controlplane/joinapi"
 	"atoll.dev/atoll/internal/controlplane/keys"
-	"atoll.dev/atoll/internal/controlplane/leader"
 	"atoll.dev/atoll/internal/host/layout"
 	"atoll.dev/atoll/internal/kubewatch"
 	"atoll.dev/atoll/internal/pki"
@@ -37,6 +36,8 @@ type Options struct {
 	// Token is called only when this host belongs to no cluster yet. It is nil to found one.
 	Token func() (token.Token, error)
 
+	// DynamicConfig takes the cluster-wide settings from the ClusterConfig object.
+	DynamicConfig         bool
 	Single                bool
 	Disabled              component.Disabled
 	LogLevels             component.LogLevels
@@ -53,6 +54,8 @@ type Plane struct {
 	record      record
 	hosts       []string
 	authorities keys.Authorities
+	// fromObject says that spec came from the ClusterConfig object while the controller ran.
+	fromObject bool
 
 	client  kubernetes.Interface
 	members *datastore.Members
@@ -79,6 +82,9 @@ func Prepare(ctx context.Context, g *supervise.Group, o Options) (*Plane, error)
 	if p.authorities, err = p.pki.Load(p.managesEtcd(), p.users.apiServer); err != nil {
 		return nil, err
 	}
+	if p.DynamicConfig {
+		p.spec = p.recallSettings(ctx)
+	}
 	if p.hosts, err = p.apiHosts(); err != nil {
 		return nil, err
 	}
@@ -97,32 +103,32 @@ func (p *Plane) Start(ctx context.Context, g *supervise.Group) error {
 	if err := p.startDatastore(ctx, g); err != nil {
 		return err
 	}
-	apiServer, err := p.startAPIServer(g)
-	if err != nil {
+	running := newParts(p, g)
+	if err := running.apiServer().use(ctx, p); err != nil {
 		return err
 	}
-	if err := apiServer.Ready(ctx); err != nil {
+	if err := running.apiServer().process.Ready(ctx); err != nil {
 		return err
 	}
 	// Before anything can be written that would be missed if the datastore were lost.
-	if err := g.Until(ctx, "controller-record", p.announce); err != nil {
+	if err := g.Until(ctx, recordComponent, p.announce); err != nil {
 		return err
 	}
 	if err := p.finishRestore(ctx, g); err != nil {
 		return err
 	}
-	p.startControllers(g)
-	g.Loop(supervise.Loop{Name: "certificates", Every: p.RenewalInterval(), Run: func(context.Context) error { return p.issueCertificates() }})
-
-	lead := leader.Leader{
-		Name: p.Name(), ClusterID: p.record.ClusterID, Spec: p.spec, Disabled: p.Disabled, Ranges: p.ranges(), Alone: p.alone(),
-		Client: p.client, Nodes: kubewatch.Nodes(g, p.client), Records: kubewatch.ConfigMaps(g, p.client, identity.Label, ""),
+	running.nodes, running.records = kubewatch.Nodes(g, p.client), kubewatch.ConfigMaps(g, p.client, identity.Label, "")
+	var err error
+	if p.DynamicConfig {
+		err = p.followObject(ctx, g, running)
+	} else {
+		err = running.Keep(ctx)
 	}
-	lead.Start(g)
-	p.forgetDeparted(g, lead.Records)
-	if err := p.startTunnel(ctx, g, directory{lead.Nodes, lead.Records, p.ranges().Pods}); err != nil {
+	if err != nil {
 		return err
 	}
+	p.forgetDeparted(g, running.records)
+	p.compareFlags(g, running.records)
 	return p.startJoinAPI(ctx, g)
 }
 

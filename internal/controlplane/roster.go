@@ -15,13 +15,17 @@ import (
 	"atoll.dev/atoll/internal/supervise"
 )
 
+const recordComponent = "controller-record"
+
 // register tells the cluster of this controller.
 func (p *Plane) register(ctx context.Context) error {
 	hostname, err := os.Hostname()
 	if err != nil {
 		return err
 	}
-	self := identity.Controller{Name: p.Name(), API: APIAddress(p.spec.API), Hosts: p.hosts, Address: p.spec.API.Address, Hostname: hostname}
+	self := identity.Controller{
+		Name: p.Name(), API: APIAddress(p.spec.API), Hosts: p.hosts, Address: p.spec.API.Address, Hostname: hostname, DynamicConfig: p.DynamicConfig,
+	}
 	if p.tunnels() {
 		self.Tunnel = p.tunnelAddress()
 	}
@@ -55,5 +59,18 @@ func (p *Plane) forgetDeparted(g *supervise.Group, cached *kubewatch.Cache[*core
 			return err
 		}
 		return cluster.Sweep(ctx)
+	}})
+}
+
+// compareFlags reports controllers that disagree on where the settings come from.
+func (p *Plane) compareFlags(g *supervise.Group, cached *kubewatch.Cache[*corev1.ConfigMap]) {
+	if p.alone() {
+		return
+	}
+	changed := supervise.NewTrigger()
+	cached.Notify(g, changed)
+	g.Loop(supervise.Loop{Name: "controller-flags", Every: time.Minute, Trigger: changed, Run: func(context.Context) error {
+		records, _ := identity.Decode(cached.List())
+		return checkAgreement(records.Controllers)
 	}})
 }

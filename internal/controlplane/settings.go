@@ -126,21 +126,29 @@ func (p *Plane) tunnelPort() ports.Need {
 	return ports.Need{Host: p.bindHost(), Port: p.spec.Konnectivity.AgentPort, For: "the nodes' tunnels", Setting: "spec.konnectivity.agentPort"}
 }
 
-func (p *Plane) checkPorts(ctx context.Context) error {
-	needs := []ports.Need{{Host: p.apiBindHost(), Port: p.spec.API.Port, For: "the API", Setting: "spec.api.port"}}
-	if p.admitsControllers() {
-		needs = append(needs, p.joinPort())
-	}
+func (p *Plane) clusterWidePorts() (needs []ports.Need) {
 	if p.tunnels() {
 		needs = append(needs, p.tunnelPort())
-	}
-	if p.managesEtcd() {
-		needs = append(needs, p.etcd().Ports()...)
 	}
 	for _, c := range p.controllers() {
 		if need := c.port(); need.Port != 0 {
 			needs = append(needs, need)
 		}
+	}
+	return needs
+}
+
+func (p *Plane) checkPorts(ctx context.Context) error {
+	needs := []ports.Need{{Host: p.apiBindHost(), Port: p.spec.API.Port, For: "the API", Setting: "spec.api.port"}}
+	if p.admitsControllers() {
+		needs = append(needs, p.joinPort())
+	}
+	if p.managesEtcd() {
+		needs = append(needs, p.etcd().Ports()...)
+	}
+	// Only a running controller can have the ClusterConfig object corrected.
+	if !p.DynamicConfig {
+		needs = append(needs, p.clusterWidePorts()...)
 	}
 	if err := ports.Check(ctx, needs...); err != nil {
 		return errors.Join(errors.New("the controller cannot listen where it must"), err)

@@ -35,6 +35,8 @@ type ControllerOptions struct {
 	ConfigPath string
 
 	EnableWorker, NoTaints, Single bool
+	// DynamicConfig takes the cluster-wide settings from the ClusterConfig object, which Config only seeds.
+	DynamicConfig bool
 	// InitOnly stops once the keys and certificates are there.
 	InitOnly bool
 
@@ -49,7 +51,7 @@ var errInitialised = errors.New("initialised")
 
 // RunController runs a controller until ctx ends.
 func RunController(ctx context.Context, o Options, c ControllerOptions) error {
-	if names := profile.Names(c.Config.Spec.WorkerProfiles); c.runsPods() && !slices.Contains(names, o.Worker.Profile) {
+	if names := profile.Names(c.Config.Spec.WorkerProfiles); c.runsPods() && !c.DynamicConfig && !slices.Contains(names, o.Worker.Profile) {
 		return worker.UnknownProfile(o.Worker.Profile, names)
 	}
 	checks := preflight.Options{Controller: true, Worker: c.runsPods(), PodPrefix: c.Config.Spec.Network.PodPrefix()}
@@ -72,7 +74,7 @@ func (d *daemon) startController(ctx context.Context, c ControllerOptions) error
 		return err
 	}
 	plane, err := controlplane.Prepare(ctx, d.group, controlplane.Options{
-		Paths: d.Worker.Paths, Config: c.Config, Hostname: d.hostname, Token: d.Token, Single: c.Single, Disabled: c.Disabled,
+		Paths: d.Worker.Paths, Config: c.Config, Hostname: d.hostname, Token: d.Token, Single: c.Single, Disabled: c.Disabled, DynamicConfig: c.DynamicConfig,
 		LogLevels: d.Worker.LogLevels, ControllerManagerArgs: c.ControllerManagerArgs, APIServerStopTimeout: c.APIServerStopTimeout,
 	})
 	if err != nil {

@@ -62,6 +62,7 @@ type Process struct {
 	restart   Trigger
 	ready     chan struct{}
 	markReady func()
+	exited    chan error
 	healthy   atomic.Bool
 	watcher   atomic.Pointer[func(line string)]
 }
@@ -71,7 +72,7 @@ func (g *Group) Start(p Program) *Process {
 	if p.Probe == nil {
 		p.Probe = func(context.Context) error { return nil }
 	}
-	proc := &Process{program: p, group: g, restart: NewTrigger(), ready: make(chan struct{})}
+	proc := &Process{program: p, group: g, restart: NewTrigger(), ready: make(chan struct{}), exited: make(chan error, 1)}
 	proc.markReady = sync.OnceFunc(func() { close(proc.ready) })
 	g.Health.Expect(p.Name, p.Needs...)
 	g.Go(proc.keepRunning)
@@ -85,6 +86,22 @@ func (p *Process) Ready(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
+	}
+}
+
+// Trial is Ready, but fails with the reason when the process exits before that.
+func (p *Process) Trial(ctx context.Context) (err error) {
+	select {
+	case <-p.ready:
+	case err = <-p.exited:
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	select {
+	case <-p.ready:
+		return nil
+	default:
+		return err
 	}
 }
 
@@ -134,6 +151,10 @@ func (p *Process) keepRunning(ctx context.Context) {
 		}
 		if time.Since(started) > stableAfter {
 			retry.reset()
+		}
+		select {
+		case p.exited <- errors.New(cmp.Or(out.reason(), "it ended without a word")):
+		default:
 		}
 		problem := exitProblem(err, out.reason())
 		tracker.Note(name, problem.Error())
