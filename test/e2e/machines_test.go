@@ -139,6 +139,7 @@ func daemonLog(h *lab.Host) ([]byte, error) {
 
 // TestMachines checks what the tests over SSH take for granted.
 func TestMachines(t *testing.T) {
+	before := machineSettings(t)
 	s := newSite(t)
 	operator := s.operator(t)
 	login := func(t *testing.T, user string, to netip.Addr, command string) (string, error) {
@@ -184,4 +185,21 @@ func TestMachines(t *testing.T) {
 			operator.sh(t, "rm /root/.ssh/known_hosts")
 		})
 	}
+
+	must(t, s.Down())
+	equal(t, "this machine's settings", machineSettings(t), before)
+	if found, err := lab.Remove(s.Name()); found || err != nil {
+		t.Errorf("the lab left files or cgroups behind: %v", err)
+	}
+}
+
+// machineSettings are some that an init system changes when it may.
+func machineSettings(t *testing.T) string {
+	var all []byte
+	for _, name := range []string{"self/cgroup", "sys/fs/file-max", "sys/fs/nr_open", "sys/kernel/core_pattern", "sys/kernel/ctrl-alt-del", "sys/kernel/hostname", "sys/kernel/pid_max"} {
+		value, err := os.ReadFile("/proc/" + name)
+		must(t, err)
+		all = append(all, value...)
+	}
+	return string(all)
 }

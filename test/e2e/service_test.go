@@ -67,7 +67,8 @@ func TestService(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			spec := machineSpec("node", "192.0.2.3")
-			spec.NAT, spec.System = false, lab.System{Init: init, WithExecutable: true}
+			// Without NAT, a host has no default route.
+			spec.NAT, spec.System = init == lab.OpenRC, lab.System{Init: init, WithExecutable: true}
 			h := newSite(t).machine(t, spec)
 			h.sh(t, "ln -s atoll /usr/local/bin/k0s")
 			h.program = "k0s"
@@ -77,6 +78,7 @@ func TestService(t *testing.T) {
 			_ = t.Run("refusals", h.testInstallRefusals) &&
 				t.Run("controller", func(t *testing.T) { token = h.testControllerService(t) }) &&
 				t.Run("text and secrets", func(t *testing.T) { h.testServiceText(t, token) }) &&
+				(init != lab.OpenRC || t.Run("lost supervisor", h.testLostSupervisor)) &&
 				t.Run("crash loop", h.testCrashLoop) &&
 				t.Run("foreign", h.testForeignService)
 		})
@@ -107,6 +109,7 @@ func (h host) testControllerService(t *testing.T) string {
 	probe, err := os.ReadFile(setting(t, "ATOLL_IMAGES") + "/probe.tar")
 	must(t, err)
 	h.write(t, serviceDataDir+"/images/probe.tar", string(probe))
+	h.write(t, configFile, "spec: {api: {address: 192.0.2.3}}")
 	h.sh(t, `chmod 755 /srv/node; cd /srv; k0s "$@"`, withPods("install", "server", "--enable-worker", "--no-taints", "--data-dir", "node")...)
 	state := h.service(t)
 	sameList(t, "the arguments", state.Args, append(withPods("controller", "--data-dir=/srv/node", "--enable-worker=true"), "--no-taints=true"))
@@ -200,6 +203,21 @@ func (h host) testServiceText(t *testing.T, token string) {
 	runs(h.daemon(t, second.PID), edited)
 }
 
+// testLostSupervisor kills OpenRC's supervisor, with the daemon and without.
+func (h host) testLostSupervisor(t *testing.T) {
+	killSupervisor := `kill -KILL "$(cat /run/supervise-k0sworker.pid)" "$@"`
+	h.sh(t, killSupervisor, fmt.Sprint(h.service(t).PID))
+	eventually(t, func() error { return containing(h.atoll(t, "service", "show"), "Running: false") })
+	h.atoll(t, "start")
+
+	orphan := h.daemon(t, 0)
+	h.sh(t, killSupervisor)
+	h.refuses(t, []string{"start"}, "already running")
+	h.atoll(t, "stop")
+	eventually(t, func() error { return containing(fmt.Sprint(syscall.Kill(orphan.PID, 0)), "no such process") })
+	h.atoll(t, "start")
+}
+
 func (h host) testCrashLoop(t *testing.T) {
 	h.write(t, tokenFile, "no token")
 	h.refuses(t, []string{"install", "worker", "--force", "--start", "--token-file", tokenFile}, "exited at once", "Error: "+tokenFile)
@@ -211,9 +229,13 @@ func (h host) testCrashLoop(t *testing.T) {
 		}
 		return nil
 	})
+	if h.Init() == lab.OpenRC {
+		h.sh(t, "truncate -s 33M /var/log/k0sworker.log")
+		eventually(t, func() error {
+			return containing(h.sh(t, "find /var/log -name 'k0sworker.log' -size -100k -o -name '*.1' -size +32M | wc -l"), "2")
+		})
+	}
 	h.atoll(t, "stop")
-	h.atoll(t, "reset", "--data-dir=/srv/other")
-	equal(t, "whether another node's reset left the service", h.service(t).Enabled, true)
 	h.atoll(t, "reset", "--data-dir="+dataDir)
 	h.hasNoService(t)
 }
@@ -230,6 +252,8 @@ func (h host) testForeignService(t *testing.T) {
 	equal(t, "the file after a reset", h.read(t, h.serviceFile(service.Worker)), text)
 	h.atoll(t, "install", "worker", "--force")
 	equal(t, "whether the service is foreign", h.service(t).Foreign, false)
+	h.atoll(t, "reset", "--data-dir=/srv/other")
+	equal(t, "whether another node's reset left the service", h.service(t).Enabled, true)
 	h.atoll(t, "reset")
 	h.hasNoService(t)
 }

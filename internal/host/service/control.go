@@ -15,6 +15,7 @@ const (
 	stopSeconds = 120
 	// startWatch is how long Start watches a daemon that neither answers nor exits.
 	startWatch   = 10 * time.Second
+	pidWatch     = 3 * time.Second
 	pollInterval = 20 * time.Millisecond
 	quotedLines  = 15
 )
@@ -40,15 +41,16 @@ func (s *Service) Start(ctx context.Context, answers func(pid int) bool) error {
 		return err
 	}
 	var pid int
-	// A second look, because OpenRC's supervisor notes the ID a moment after the start.
-	for looks := 0; pid == 0 && looks < 5; looks++ {
-		now, err := s.init.activity(ctx, s.Name)
-		if err != nil {
-			return err
-		}
-		if pid = now.pid; pid == 0 {
-			time.Sleep(pollInterval)
-		}
+	var askErr error
+	// OpenRC's supervisor notes the ID a moment after the start.
+	await(ctx, pidWatch, func() bool {
+		var now activity
+		now, askErr = s.init.activity(ctx, s.Name)
+		pid = now.pid
+		return pid != 0 || askErr != nil
+	})
+	if askErr != nil {
+		return askErr
 	}
 	// Another's script need not say which process is the daemon.
 	if pid == 0 && s.Foreign {

@@ -96,8 +96,12 @@ func checkVacant(name string, replace bool) ([]string, error) {
 // Disable keeps the service from starting at boot.
 func (s *Service) Disable(ctx context.Context) error { return s.init.disable(ctx, s.Name) }
 
-// Remove deletes a service that is stopped and disabled, with its environment and its log file.
+// Remove deletes a service that is disabled, with its environment and its log file.
 func (s *Service) Remove(ctx context.Context) error {
+	// OpenRC may still have a service marked as started whose processes were killed.
+	if err := s.Stop(ctx); err != nil {
+		return err
+	}
 	// The service's own file goes last, so that a second attempt still finds the rest.
 	if err := removeFiles(slices.Concat(environmentFiles(s.Name), s.init.leftovers(s.Name), []string{s.File})...); err != nil {
 		return err
