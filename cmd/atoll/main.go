@@ -35,5 +35,6 @@ func main() {
 	if tool := strings.TrimPrefix(strings.TrimPrefix(name, "k0s-"), "atoll-"); tool == "kubectl" || tool == "ctr" {
 		args = append([]string{tool}, args...)
 	}
-	os.Exit(cli.Run(args, cli.Tools{Kubectl: upstream.Kubectl, Ctr: upstream.Ctr}, os.Stdin, os.Stdout, os.Stderr))
+	tools := cli.Tools{Kubectl: upstream.Kubectl, Ctr: upstream.Ctr, RestoreEtcd: upstream.RestoreEtcd}
+	os.Exit(cli.Run(args, tools, os.Stdin, os.Stdout, os.Stderr))
 }

@@ -17,10 +17,13 @@ import (
 	"atoll.dev/atoll/internal/cli/labcmd"
 )
 
-// Tools are the upstream programs that run as subcommands. Each returns its exit code.
+// Tools are the parts of upstream that commands call.
 type Tools struct {
+	// Kubectl and Ctr run as subcommands, and return their exit code.
 	Kubectl func(args []string) int
 	Ctr     func(args []string) int
+	// RestoreEtcd makes the data directory of a one-member etcd from a snapshot.
+	RestoreEtcd func(snapshot, dataDir string, revisionBump uint64) error
 }
 
 // exitCode ends the program without a message of ours.

@@ -4,15 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
+	"sigs.k8s.io/yaml"
+
 	"atoll.dev/atoll/internal/controlplane/joinapi"
+	"atoll.dev/atoll/internal/host/durable"
 	"atoll.dev/atoll/internal/supervise"
 )
 
 // enterCluster gives a host that has no cluster the keys of one.
 func (p *Plane) enterCluster(ctx context.Context, g *supervise.Group) error {
-	if err := p.pki.Prepare(); err != nil {
+	if err := errors.Join(p.pki.Prepare(), p.keepRunningConfig()); err != nil {
 		return err
 	}
 	switch {
@@ -35,6 +39,15 @@ func (p *Plane) enterCluster(ctx context.Context, g *supervise.Group) error {
 	}
 	g.Log.Info("founding a new cluster", "storage", p.record.Shape.Storage)
 	return p.pki.Found(p.spec.API.CA.ExpiresAfter.Duration, etcdLifetime)
+}
+
+// keepRunningConfig is for backups: the config may have come from standard input, and `status` shows it without its secrets.
+func (p *Plane) keepRunningConfig() error {
+	data, err := yaml.Marshal(p.Config)
+	if err := errors.Join(err, os.MkdirAll(p.Paths.Run, 0o755)); err != nil {
+		return err
+	}
+	return durable.WriteFile(p.Paths.RunningConfig(), data, 0o600)
 }
 
 func (p *Plane) join(ctx context.Context, g *supervise.Group) error {

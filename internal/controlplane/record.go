@@ -11,6 +11,7 @@ import (
 	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/controlplane/joinapi"
 	"atoll.dev/atoll/internal/host/durable"
+	"atoll.dev/atoll/internal/host/layout"
 )
 
 // record is what a controller remembers of its cluster. It keeps a changed
@@ -25,6 +26,8 @@ type record struct {
 	// Joined is set on a controller that did not found its cluster.
 	Joined             bool     `json:"joined,omitempty"`
 	EtcdInitialCluster []string `json:"etcdInitialCluster,omitempty"`
+	// Restored is set from a restore until the starts after it have done what was left to do.
+	Restored *Restoration `json:"restored,omitempty"`
 
 	// established says that this host has its cluster's keys, or once had them.
 	established bool
@@ -33,12 +36,14 @@ type record struct {
 func (p *Plane) shape() joinapi.Shape {
 	storage := string(p.spec.Storage.Type)
 	if p.spec.Storage.Type == v1beta1.StorageKine {
-		storage += " on " + string(p.spec.Storage.Kine.Backend())
+		storage = kineOn(p.spec.Storage.Kine.Backend())
 	} else if !p.managesEtcd() {
 		storage = "external etcd"
 	}
 	return joinapi.Shape{Storage: storage, PodCIDR: p.spec.Network.PodPrefix().String(), ServiceCIDR: p.spec.Network.ServicePrefix().String()}
 }
+
+func kineOn(backend v1beta1.KineBackend) string { return "kine on " + string(backend) }
 
 func (p *Plane) loadRecord() (record, error) {
 	data, err := os.ReadFile(p.Paths.ClusterFile())
@@ -46,8 +51,8 @@ func (p *Plane) loadRecord() (record, error) {
 		return record{}, err
 	}
 	var r record
-	if err == nil && json.Unmarshal(data, &r) == nil && r.Name != "" {
-		r.established = !r.Joining
+	if err == nil && json.Unmarshal(data, &r) == nil && (r.Name != "" || r.Restored != nil) {
+		r.Name, r.established = cmp.Or(r.Name, p.Hostname), !r.Joining
 		return r, nil
 	}
 	// The record is lost or was never written; what else is on disk tells which.
@@ -56,7 +61,7 @@ func (p *Plane) loadRecord() (record, error) {
 	case etcd && !sqlite:
 		r.Shape.Storage, r.established = string(v1beta1.StorageEtcd), true
 	case sqlite && !etcd:
-		r.Shape.Storage, r.established = "kine on "+string(v1beta1.KineSQLite), true
+		r.Shape.Storage, r.established = kineOn(v1beta1.KineSQLite), true
 	case err == nil:
 		return r, fmt.Errorf("%s is damaged, and there is no local datastore to rebuild it from; put it back from a backup, "+
 			"or delete it if the storage settings and ranges are those that the cluster had", p.Paths.ClusterFile())
@@ -70,17 +75,19 @@ func (p *Plane) loadRecord() (record, error) {
 	return r, nil
 }
 
-func (p *Plane) saveRecord() error {
-	data, err := json.MarshalIndent(p.record, "", "  ")
+func (p *Plane) saveRecord() error { return p.record.save(p.Paths) }
+
+func (r record) save(paths layout.Paths) error {
+	data, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {
 		return err
 	}
-	return durable.WriteFile(p.Paths.ClusterFile(), append(data, '\n'), 0o644)
+	return durable.WriteFile(paths.ClusterFile(), append(data, '\n'), 0o644)
 }
 
 // stillFounding reports whether this host began a cluster and has stored nothing, so that its settings may still be corrected.
 func (p *Plane) stillFounding() bool {
-	return !p.record.Joined && p.record.ClusterID == "" && !p.etcd().HasData() && !p.kine().HasData()
+	return !p.record.Joined && p.record.Restored == nil && p.record.ClusterID == "" && !p.etcd().HasData() && !p.kine().HasData()
 }
 
 // checkRecord compares the settings and the datastore with what the cluster had.
@@ -89,11 +96,16 @@ func (p *Plane) checkRecord() error {
 		p.record.Shape = p.shape()
 		return nil
 	}
-	if err := compareShapes(p.record.Shape, p.shape()); err != nil {
+	if err := compareShapes(p.record.Shape, p.shape()); err != nil && p.record.Restored != nil {
+		return fmt.Errorf("%w\na restored cluster keeps these; start it with the flags it had, and with the config that `atoll restore` wrote out", err)
+	} else if err != nil {
 		return fmt.Errorf("%w\nthese cannot change in a cluster that exists; set them back, or run `atoll reset` to start anew", err)
 	}
+	if err := p.placeRestoredData(); err != nil {
+		return err
+	}
 	switch {
-	case p.record.ClusterID == "":
+	case p.record.ClusterID == "" && p.record.Restored == nil:
 		return nil
 	case p.managesEtcd():
 		return p.etcd().CheckData()

@@ -21,7 +21,7 @@ func (d *daemon) serveStatus(ctx context.Context) error {
 			d.group.Fail(err)
 		}
 	})
-	d.group.OnStop(func() { _ = os.Remove(paths.RuntimeConfig()) })
+	d.group.OnStop(func() { _, _ = os.Remove(paths.RuntimeConfig()), os.Remove(paths.RunningConfig()) })
 	return status.Advertise(d.status.K0sVars)
 }
 

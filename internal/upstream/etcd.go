@@ -1,9 +1,29 @@
 package upstream
 
-import "go.etcd.io/etcd/server/v3/etcdmain"
+import (
+	"crypto/rand"
+
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.etcd.io/etcd/server/v3/etcdmain"
+	"go.uber.org/zap"
+)
 
 // Etcd runs an etcd member. It exits by itself on failure.
 func Etcd(args []string) int {
 	etcdmain.Main(append([]string{"etcd"}, args...))
 	return 0
+}
+
+// RestoreEtcd makes the data directory of a one-member etcd from a snapshot, with
+// its revision raised and marked as compacted. The member's name and address stand
+// in for those that it takes at its first start.
+func RestoreEtcd(file, dataDir string, revisionBump uint64) error {
+	const name, peerURL = "restored", "https://127.0.0.1:2380"
+	return snapshot.NewV3(zap.NewNop()).Restore(snapshot.RestoreConfig{
+		SnapshotPath: file, OutputDataDir: dataDir,
+		Name: name, PeerURLs: []string{peerURL}, InitialCluster: name + "=" + peerURL,
+		// It gives etcd's cluster a new ID, so that a former member is refused.
+		InitialClusterToken: rand.Text(),
+		RevisionBump:        revisionBump, MarkCompacted: true,
+	})
 }

@@ -40,7 +40,7 @@ func (w *Worker) firstProfile(ctx context.Context, g *supervise.Group) (profile.
 		return p, nil
 	}
 	if w.LocalAPI == "" && w.joinAddress() == "" {
-		return p, fmt.Errorf("%s and %s are both unusable, so this node knows no controller; write https://CONTROLLER:6443 into the second",
+		return p, fmt.Errorf("%s and %s are both unusable, so this node knows no controller; run `atoll repoint https://CONTROLLER:6443`",
 			w.Paths.WorkerProfile(), w.Identity.Server)
 	}
 	err := g.Until(ctx, profileComponent, func(ctx context.Context) (err error) {
@@ -81,12 +81,6 @@ func UnknownProfile(name string, names []string) error {
 	return fmt.Errorf("there is no worker profile %q; choose from %s, or add it to spec.workerProfiles", name, strings.Join(names, ", "))
 }
 
-func (w *Worker) aimBalancer(p profile.Profile) {
-	if w.balancer != nil {
-		w.balancer.Set(p.APIServers)
-	}
-}
-
 // followProfile runs the node's programs, and starts them anew when their settings change.
 func (w *Worker) followProfile(ctx context.Context, g *supervise.Group, current profile.Profile) error {
 	roots, err := pki.ReadPool(w.Identity.CA)
@@ -119,7 +113,7 @@ func (w *Worker) followProfile(ctx context.Context, g *supervise.Group, current 
 	}
 
 	name := profile.ConfigMapName(w.Profile)
-	published := kubewatch.ConfigMaps(g, w.client, "", fields.OneTermEqualSelector("metadata.name", name).String())
+	published := kubewatch.ConfigMaps(g, w.watcher, "", fields.OneTermEqualSelector("metadata.name", name).String())
 	changed := supervise.NewTrigger()
 	published.Notify(g, changed)
 	g.Loop(supervise.Loop{Name: profileComponent, Every: time.Minute, Trigger: changed, Run: func(ctx context.Context) error {

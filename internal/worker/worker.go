@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
@@ -61,8 +62,12 @@ type Worker struct {
 	runtimeReady func(context.Context) error
 
 	balancer *balancer.Balancer
-	client   kubernetes.Interface
-	nodes    *kubewatch.Cache[*corev1.Node]
+	// aim guards the balancer's list, and servers is what the profile last said of it.
+	aim     sync.Mutex
+	servers []string
+	// client fails at once while no controller answers, and watcher waits for one.
+	client, watcher kubernetes.Interface
+	nodes           *kubewatch.Cache[*corev1.Node]
 }
 
 // Prepare readies the host and starts the container runtime, which needs no cluster.
@@ -118,11 +123,12 @@ func (w *Worker) Start(ctx context.Context, g *supervise.Group, m Membership) er
 	if err := w.connect(); err != nil {
 		return err
 	}
+	w.followRepointing(g)
 	first, err := w.firstProfile(ctx, g)
 	if err != nil {
 		return err
 	}
-	w.nodes = kubewatch.Nodes(g, w.client)
+	w.nodes = kubewatch.Nodes(g, w.watcher)
 	w.watchNode(g)
 	if m.LocalAPI == "" {
 		if err := w.keepCertificates(ctx, g); err != nil {
@@ -135,14 +141,18 @@ func (w *Worker) Start(ctx context.Context, g *supervise.Group, m Membership) er
 	return w.followProfile(ctx, g, first)
 }
 
-// connect makes the daemon's own client, which has the node's identity and no more.
+// connect makes the daemon's own clients, which have the node's identity and no more.
 func (w *Worker) connect() (err error) {
-	config := w.credential(0).REST()
+	config, patient := w.credential(0).REST(), w.credential(0).REST()
 	if w.LocalAPI == "" {
 		w.balancer = balancer.New(w.joinAddress())
 		config.Dial = func(ctx context.Context, _, _ string) (net.Conn, error) { return w.balancer.Dial(ctx) }
+		patient.Dial = func(ctx context.Context, _, _ string) (net.Conn, error) { return w.balancer.Await(ctx) }
 	}
-	w.client, err = kubernetes.NewForConfig(config)
+	if w.client, err = kubernetes.NewForConfig(config); err != nil {
+		return err
+	}
+	w.watcher, err = kubernetes.NewForConfig(patient)
 	return err
 }
 

@@ -46,7 +46,25 @@ func (r Registry) Policy(ctx context.Context, ranges Ranges) (Policy, error) {
 	for _, node := range nodes.Items {
 		names.Insert(node.Name)
 	}
-	return Policy{Records: records, NodeExists: names.Has, Ranges: ranges, Now: time.Now()}, nil
+	underK0s, err := r.underK0s(ctx, records)
+	return Policy{Records: records, NodeExists: names.Has, UnderK0s: underK0s, Ranges: ranges, Now: time.Now()}, err
+}
+
+func (r Registry) underK0s(ctx context.Context, records Records) (sets.Set[string], error) {
+	live := sets.New[string]()
+	if !slices.ContainsFunc(records.Pins, func(pin Pin) bool { return pin.FromK0s }) {
+		return live, nil
+	}
+	leases, err := r.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	for _, lease := range leases.Items {
+		if pin, _ := records.Pin(lease.Name); pin.FromK0s && lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time).Abs() < heartbeatGrace {
+			live.Insert(lease.Name)
+		}
+	}
+	return live, nil
 }
 
 // Review answers the open requests among csrs, oldest first.

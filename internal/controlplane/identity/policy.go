@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"atoll.dev/atoll/internal/pki"
@@ -16,11 +17,16 @@ import (
 // A name stays reserved this long for a host that has a certificate but has not registered.
 const registrationGrace = 5 * time.Minute
 
+// A kubelet that has been silent this long has stopped. It reports every ten seconds.
+const heartbeatGrace = 20 * time.Second
+
 // Policy decides who may have which name and address. It does no I/O.
 type Policy struct {
 	Records
 	// NodeExists reports whether there is a Node of that name.
 	NodeExists func(name string) bool
+	// UnderK0s holds the names of Nodes from a backup of k0s whose kubelets still report.
+	UnderK0s sets.Set[string]
 	Ranges
 	Now time.Time
 }
@@ -39,7 +45,7 @@ func (p Policy) holds(pin Pin) bool {
 // Join decides on a token holder who asks to be the node name, and returns the pin to keep.
 func (p Policy) Join(name, key string) (Pin, error) {
 	pin, pinned := p.Pin(name)
-	if pinned && pin.Key == key {
+	if pinned && !pin.FromK0s && pin.Key == key {
 		if !p.holds(pin) {
 			pin.PinnedAt, pin.Registered = p.Now, false
 		}
@@ -49,6 +55,10 @@ func (p Policy) Join(name, key string) (Pin, error) {
 		return Pin{}, err
 	}
 	switch {
+	case p.UnderK0s.Has(name):
+		return Pin{}, fmt.Errorf("k0s has just reported as the node %s; stop it on that host, and try again in %s", name, heartbeatGrace)
+	case pin.FromK0s:
+		// The first host to ask takes the Node over, with its labels, taints and pod range.
 	case p.NodeExists(name):
 		return Pin{}, fmt.Errorf("the name %s belongs to another host; rename this one, or run `kubectl delete node %[1]s` if that host is gone", name)
 	case pinned && p.holds(pin):
@@ -60,7 +70,7 @@ func (p Policy) Join(name, key string) (Pin, error) {
 // Renew decides on a node that asks for a new client certificate.
 func (p Policy) Renew(name, key string) error {
 	switch pin, ok := p.Pin(name); {
-	case !ok || pin.Key != key:
+	case !ok || pin.FromK0s || pin.Key != key:
 		return fmt.Errorf("this is not the key that %s joined with; reset the host and join it again", name)
 	case pin.Registered && !p.NodeExists(name):
 		return fmt.Errorf("the Node %s was deleted; reset the host and join it again", name)
@@ -134,7 +144,7 @@ func (p Policy) circles(pin Pin, start netip.Addr) bool {
 // Local decides on the node that runs on a controller, and returns the pin to keep.
 func (p Policy) Local(want Pin) (Pin, error) {
 	old, pinned := p.Pin(want.Name)
-	if pinned && old.Controller != want.Controller && p.holds(old) {
+	if pinned && !old.FromK0s && old.Controller != want.Controller && p.holds(old) {
 		return Pin{}, fmt.Errorf("the name %s belongs to another host; rename this one, or run `kubectl delete node %[1]s` if that host is gone", want.Name)
 	}
 	want.PinnedAt, want.Registered = p.Now, false

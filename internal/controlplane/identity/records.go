@@ -11,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/kubernetes"
@@ -40,6 +41,8 @@ type Pin struct {
 	WantsAt time.Time  `json:"wantsAt,omitzero"`
 	// Controller names the controller that this node runs on, if it does.
 	Controller string `json:"controller,omitempty"`
+	// FromK0s marks a Node that came with a backup of k0s, and has no key until its host joins.
+	FromK0s bool `json:"fromK0s,omitempty"`
 }
 
 // Controller is what a controller says of itself.
@@ -132,6 +135,24 @@ func (r Registry) Assign(ctx context.Context, records Records, pin Pin) error {
 		}
 	}
 	return r.SavePin(ctx, pin)
+}
+
+// DeletePin frees a node's name.
+func (r Registry) DeletePin(ctx context.Context, name string) error {
+	return r.delete(ctx, kindNode, name)
+}
+
+// DeleteController removes a controller's record, so that nodes stop calling it.
+func (r Registry) DeleteController(ctx context.Context, name string) error {
+	return r.delete(ctx, kindController, name)
+}
+
+func (r Registry) delete(ctx context.Context, kind, name string) error {
+	err := r.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Delete(ctx, objectName(kind, name), metav1.DeleteOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
 }
 
 // SaveController stores a controller's record.

@@ -66,7 +66,7 @@ func (d Dir) Found(lifetime, etcdLifetime time.Duration) error {
 		pki.FoundAuthority(d.CA(), "kubernetes-ca", lifetime),
 		pki.FoundAuthority(d.FrontProxyCA(), "kubernetes-front-proxy-ca", lifetime),
 		writeOnce(d.ServiceAccountKey(), newServiceAccountKey),
-		writeOnce(d.EncryptionConfig(), newEncryptionConfig),
+		d.FoundEncryption(),
 	}
 	if etcdLifetime > 0 {
 		problems = append(problems, d.FoundEtcd(etcdLifetime))
@@ -78,6 +78,9 @@ func (d Dir) Found(lifetime, etcdLifetime time.Duration) error {
 func (d Dir) FoundEtcd(lifetime time.Duration) error {
 	return pki.FoundAuthority(d.EtcdCA(), "etcd-ca", lifetime)
 }
+
+// FoundEncryption makes the keys of Secrets at rest if there are none. It may be called only while no Secret has been encrypted.
+func (d Dir) FoundEncryption() error { return writeOnce(d.EncryptionConfig(), newEncryptionConfig) }
 
 func writeOnce(path string, content func() ([]byte, error)) error {
 	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {

@@ -52,8 +52,8 @@ func Claim(p layout.Paths) (*Lock, error) {
 	return lock, nil
 }
 
-// Hold locks the directories for reset, which must keep a daemon from starting
-// while it works. It marks nothing and makes no data directory.
+// Hold locks the directories for reset and restore, which must keep a daemon from starting
+// while they work. It marks nothing and makes no data directory.
 func Hold(p layout.Paths) (*Lock, error) {
 	if _, err := Inspect(p); err != nil {
 		return nil, err
@@ -74,6 +74,32 @@ func (l *Lock) hold(p layout.Paths) error {
 		return err
 	}
 	return refuseLiveDaemon(p)
+}
+
+// BeginRestore marks the held data directory as atoll's, and as one that no daemon may start on.
+// check runs once the directory is locked, and may refuse what is in it.
+func (l *Lock) BeginRestore(p layout.Paths, check func() error) error {
+	// Hold found no data directory to lock.
+	if len(l.dirs) == 1 {
+		if err := l.create(p.Data); err != nil {
+			return err
+		}
+	}
+	if err := check(); err != nil {
+		return err
+	}
+	if err := errors.Join(durable.MkdirAll(p.Data, dirMode), writeFormat(p)); err != nil {
+		return err
+	}
+	return durable.WriteFile(p.RestoreUnfinished(), []byte("Run `atoll restore` again.\n"), 0o644)
+}
+
+// EndRestore lets a daemon start. All that was restored must be on disk.
+func (l *Lock) EndRestore(p layout.Paths) error {
+	if err := os.Remove(p.RestoreUnfinished()); err != nil {
+		return err
+	}
+	return durable.SyncDir(p.Data)
 }
 
 // RunOwnerFile marks the run directory as atoll's. k0s uses the same directory.
@@ -103,6 +129,9 @@ func mark(p layout.Paths) error {
 	// The directory may have changed hands before the lock was ours.
 	if _, err := Inspect(p); err != nil {
 		return err
+	}
+	if HalfRestored(p) {
+		return fmt.Errorf("a restore into %s did not finish; run `atoll restore` again, or `atoll reset` to give it up", p.Data)
 	}
 	if err := writeFormat(p); err != nil {
 		return err

@@ -63,21 +63,37 @@ func writeFormat(p layout.Paths) error {
 }
 
 func refuseForeignState(p layout.Paths) error {
+	found, err := FindState(p)
+	if found != "" {
+		return fmt.Errorf("%w, and leaves it untouched: %s holds %s but no %s; choose another --data-dir. "+
+			"Moving from k0s takes a backup and its restore: `k0s backup`, `k0s reset`, then `atoll restore`",
+			ErrForeign, p.Data, found, filepath.Base(p.FormatFile()))
+	}
+	return err
+}
+
+// FindState returns the first file in the data directory that only a node would have written, or nothing.
+// It passes over the entries in harmless.
+func FindState(p layout.Paths, harmless ...string) (string, error) {
 	for _, entry := range p.DataEntries() {
-		if entry == p.Images() || entry == p.Manifests() {
+		if entry == p.Images() || entry == p.Manifests() || entry == p.HelmHome() || slices.Contains(harmless, entry) {
 			continue
 		}
 		found, err := firstState(p, entry)
 		if err != nil {
-			return fmt.Errorf("cannot tell whose data %s holds: %w", p.Data, err)
+			return "", fmt.Errorf("cannot tell whose data %s holds: %w", p.Data, err)
 		}
 		if found != "" {
-			return fmt.Errorf("%w, and leaves it untouched: %s holds %s but no %s; choose another --data-dir. "+
-				"Moving from k0s takes a backup and its restore, which this version cannot do yet",
-				ErrForeign, p.Data, found, filepath.Base(p.FormatFile()))
+			return found, nil
 		}
 	}
-	return nil
+	return "", nil
+}
+
+// HalfRestored reports whether a restore has begun in the data directory and not finished.
+func HalfRestored(p layout.Paths) bool {
+	_, err := os.Lstat(p.RestoreUnfinished())
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // firstState returns the first file at or below entry that only a running node would have written.

@@ -10,23 +10,33 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
 	dialTimeout = 2 * time.Second
 	// A server that failed is tried last for this long.
 	penalty = 30 * time.Second
+	// A connection is dead when it has been silent this long, with data on its way or without.
+	deadAfter = 11 * time.Second
+	// Await tries for longer than client-go waits for a handshake.
+	defaultPatience = 15 * time.Second
+	redialEvery     = 250 * time.Millisecond
 )
 
 // Balancer passes TCP connections on. It never sees inside TLS.
 type Balancer struct {
-	dialer net.Dialer
+	dialer   net.Dialer
+	patience time.Duration
 
 	mu       sync.Mutex
 	servers  []string
 	fallback string
 	failedAt map[string]time.Time
+	open     map[*conn]struct{}
 }
 
 // New returns a balancer that falls back on the server of the join token when no other answers.
@@ -34,9 +44,17 @@ func New(fallback string) *Balancer {
 	return &Balancer{
 		fallback: fallback,
 		failedAt: map[string]time.Time{},
+		open:     map[*conn]struct{}{},
+		patience: defaultPatience,
 		dialer: net.Dialer{
 			Timeout:         dialTimeout,
 			KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 3},
+			Control: func(_, _ string, c syscall.RawConn) error {
+				return c.Control(func(fd uintptr) {
+					// Without it, only the client's slower pings end a connection that has data in flight.
+					_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(deadAfter.Milliseconds()))
+				})
+			},
 		},
 	}
 }
@@ -46,6 +64,36 @@ func (b *Balancer) Set(servers []string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.servers = slices.Clone(servers)
+}
+
+// Repoint makes server the fallback and servers the list, and closes the connections to all others.
+func (b *Balancer) Repoint(server string, servers []string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.fallback, b.servers = server, slices.Clone(servers)
+	for c := range b.open {
+		if !b.knows(c.server) {
+			_ = c.Conn.Close()
+		}
+	}
+}
+
+func (b *Balancer) knows(server string) bool {
+	return server == b.fallback || slices.Contains(b.servers, server)
+}
+
+// conn is a connection that Repoint can find.
+type conn struct {
+	net.Conn
+	balancer *Balancer
+	server   string
+}
+
+func (c *conn) Close() error {
+	c.balancer.mu.Lock()
+	delete(c.balancer.open, c)
+	c.balancer.mu.Unlock()
+	return c.Conn.Close()
 }
 
 // order returns the servers at random, those that failed lately last.
@@ -71,20 +119,49 @@ func (b *Balancer) order() []string {
 func (b *Balancer) Dial(ctx context.Context) (net.Conn, error) {
 	problems := []error{errors.New("no controller answers")}
 	for _, server := range b.order() {
-		conn, err := b.dialer.DialContext(ctx, "tcp", server)
-		b.mu.Lock()
+		c, err := b.dial(ctx, server)
 		if err == nil {
-			delete(b.failedAt, server)
-		} else if ctx.Err() == nil {
-			b.failedAt[server] = time.Now()
-		}
-		b.mu.Unlock()
-		if err == nil {
-			return conn, nil
+			return c, nil
 		}
 		problems = append(problems, err)
 	}
 	return nil, errors.Join(problems...)
+}
+
+func (b *Balancer) dial(ctx context.Context, server string) (net.Conn, error) {
+	raw, err := b.dialer.DialContext(ctx, "tcp", server)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err != nil {
+		if ctx.Err() == nil {
+			b.failedAt[server] = time.Now()
+		}
+		return nil, err
+	}
+	if !b.knows(server) {
+		return nil, errors.Join(errors.New(server+" is no controller any more"), raw.Close())
+	}
+	c := &conn{Conn: raw, balancer: b, server: server}
+	delete(b.failedAt, server)
+	b.open[c] = struct{}{}
+	return c, nil
+}
+
+// Await is Dial that keeps trying for a while, and ends in a timeout. A watch that fails at once backs off for up to
+// a minute, and the node would lag that far behind a controller's return. One that times out is opened again at once.
+func (b *Balancer) Await(ctx context.Context) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, b.patience)
+	defer cancel()
+	for {
+		if c, err := b.Dial(ctx); err == nil {
+			return c, nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(redialEvery):
+		}
+	}
 }
 
 // Serve passes on the connections of listener until ctx ends, then closes them all.
@@ -107,7 +184,7 @@ func (b *Balancer) Serve(ctx context.Context, listener net.Listener) {
 
 func (b *Balancer) relay(ctx context.Context, client net.Conn) {
 	defer func() { _ = client.Close() }()
-	server, err := b.Dial(ctx)
+	server, err := b.Await(ctx)
 	if err != nil {
 		return
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -95,6 +96,7 @@ func TestFailedServerComesLastForAWhile(t *testing.T) {
 func TestConnectionsOutliveAChangeOfServersButNotTheBalancer(t *testing.T) {
 	balancer, listener := New(""), listen(t)
 	balancer.Set([]string{running(t)})
+	balancer.patience = time.Second
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	go balancer.Serve(ctx, listener)
@@ -128,4 +130,47 @@ func TestCancelledDialBlamesNoServer(t *testing.T) {
 	if _, err := balancer.Dial(ctx); err == nil || len(balancer.failedAt) > 0 {
 		t.Errorf("%v; penalised: %v", err, balancer.failedAt)
 	}
+}
+
+func TestAwaitReachesAServerThatComesLater(t *testing.T) {
+	down, up := stopped(t), running(t)
+	balancer := New(down)
+	go func() {
+		for failed := false; !failed; time.Sleep(time.Millisecond) {
+			balancer.mu.Lock()
+			failed = len(balancer.failedAt) > 0
+			balancer.mu.Unlock()
+		}
+		balancer.Set([]string{up})
+	}()
+	conn, err := balancer.Await(t.Context())
+	must(t, err)
+	defer conn.Close()
+	hosttest.WantText(t, conn.RemoteAddr().String(), up)
+}
+
+func TestAwaitEndsInATimeout(t *testing.T) {
+	balancer := New(stopped(t))
+	balancer.patience = time.Millisecond
+	if _, err := balancer.Await(t.Context()); !os.IsTimeout(err) {
+		t.Errorf("Await = %v", err)
+	}
+}
+
+func TestRepointLeavesTheFormerServer(t *testing.T) {
+	former, restored := running(t), running(t)
+	balancer := New(former)
+	before, err := balancer.Dial(t.Context())
+	must(t, err)
+	balancer.Repoint(restored, nil)
+	if _, err := before.Write([]byte("x")); !errors.Is(err, net.ErrClosed) {
+		t.Errorf("writing to the former server gives %v", err)
+	}
+	after, err := balancer.Dial(t.Context())
+	must(t, err)
+	defer after.Close()
+	hosttest.WantText(t, after.RemoteAddr().String(), restored)
+	balancer.Repoint(restored, nil)
+	_, err = after.Write([]byte("x"))
+	must(t, err)
 }

@@ -21,8 +21,10 @@ import (
 type Files struct {
 	CA              string
 	Client, Serving pki.Pair
-	// Server holds the URL that the node joined at.
+	// Server holds the URL that the node joined at, or was last repointed to.
 	Server string
+	// Repointed exists while the node moves to a controller that its profile does not list.
+	Repointed string
 }
 
 // FilesIn returns the files below pkiDir.
@@ -30,10 +32,11 @@ func FilesIn(pkiDir string) Files {
 	dir := filepath.Join(pkiDir, "node")
 	key := filepath.Join(dir, "node.key")
 	return Files{
-		CA:      filepath.Join(pkiDir, "ca.crt"),
-		Client:  pki.Pair{Cert: filepath.Join(dir, "client.crt"), Key: key},
-		Serving: pki.Pair{Cert: filepath.Join(dir, "serving.crt"), Key: key},
-		Server:  filepath.Join(dir, "server"),
+		CA:        filepath.Join(pkiDir, "ca.crt"),
+		Client:    pki.Pair{Cert: filepath.Join(dir, "client.crt"), Key: key},
+		Serving:   pki.Pair{Cert: filepath.Join(dir, "serving.crt"), Key: key},
+		Server:    filepath.Join(dir, "server"),
+		Repointed: filepath.Join(dir, "repointed.json"),
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,6 +26,12 @@ import (
 
 // Upstream's default for the packets that may queue for one connection.
 const queueLength = 150
+
+// The system would try a silent address ever more seldom, and gRPC's pings are slow to find that a controller was replaced.
+var dialer = net.Dialer{
+	Timeout:         3 * time.Second,
+	KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 5},
+}
 
 // Agents is a node's side of the tunnels. It is safe for concurrent use.
 type Agents struct {
@@ -81,11 +88,14 @@ func (a *Agents) open(server string) *tunnel {
 	t := &tunnel{stop: make(chan struct{})}
 	config := agent.ClientSetConfig{
 		Address: server, AgentID: a.node, XfrChannelSize: queueLength,
-		SyncInterval: 500 * time.Millisecond, SyncIntervalCap: 5 * time.Second, ProbeInterval: 5 * time.Second,
+		SyncInterval: 500 * time.Millisecond, SyncIntervalCap: 3 * time.Second, ProbeInterval: 5 * time.Second,
 		DialOptions: []grpc.DialOption{
 			grpc.WithTransportCredentials(credentials.NewTLS(a.tls)),
 			grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 15 * time.Second, Timeout: 10 * time.Second}),
 			grpc.WithNoProxy(),
+			grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+				return dialer.DialContext(ctx, "tcp", address)
+			}),
 			grpc.WithStreamInterceptor(t.dial),
 		},
 	}

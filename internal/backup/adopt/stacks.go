@@ -1,0 +1,44 @@
+package adopt
+
+import (
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"atoll.dev/atoll/internal/profile"
+)
+
+const (
+	stackLabel  = "k0s.k0sproject.io/stack"
+	calicoStack = "calico"
+	// Users may well have a stack of this name, so k0s's is known by its namespace and its file.
+	scraperStack, scraperNamespace, scraperFile = "metrics", "k0s-system", "pushgateway.yaml"
+)
+
+// systemStacks run what atoll has built in, or grant what it must not: bootstraprbac lets nodes approve their own certificates.
+var systemStacks = []string{"kuberouter", "kubeproxy", "coredns", "konnectivity", "metricserver", "bootstraprbac", "windows"}
+
+// definitionStacks hold CRDs and charts. Their objects stay, as the user's would go with them.
+var definitionStacks = []string{"autopilot", "api-config", "etcd-member", "helm", "calico_init"}
+
+// IsK0sManifest reports whether k0s generated the file or directory at name, which is relative to the manifests directory.
+func IsK0sManifest(name string) bool {
+	stack, file, _ := strings.Cut(name, "/")
+	return slices.Contains(systemStacks, stack) || slices.Contains(definitionStacks, stack) || stack == calicoStack ||
+		stack == scraperStack && file == scraperFile
+}
+
+// isSystem reports whether an object belongs to one of the stacks that atoll replaces.
+func isSystem(o object, keepCalico bool) bool {
+	stack := o.Labels[stackLabel]
+	_, isProfile := o.Labels[profile.Label]
+	switch o.Namespace {
+	case scraperNamespace:
+		return stack == scraperStack
+	case metav1.NamespaceSystem, metav1.NamespaceNone:
+		return slices.Contains(systemStacks, stack) || stack == calicoStack && !keepCalico ||
+			strings.HasPrefix(stack, "k0s-worker-config-") || isProfile && strings.HasPrefix(o.Name, "worker-config-")
+	}
+	return false
+}

@@ -1,0 +1,126 @@
+package restore
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
+
+	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/backup"
+	"atoll.dev/atoll/internal/controlplane/datastore"
+	"atoll.dev/atoll/internal/host/durable"
+)
+
+// Each API server keeps its address under this prefix, out of the API's reach, and the kubernetes
+// Service leads to all that are there. The former ones' would stay until their leases ran out.
+const apiServerAddresses = "/registry/masterleases/"
+
+// revisionBump puts the datastore beyond any revision that a watcher can have seen since the backup,
+// which makes each of them list again. It grows with time, so that this holds for a second restore too.
+func revisionBump(created time.Time) uint64 {
+	const atLeast, perMillisecond = 1_000_000_000, 10
+	return atLeast + perMillisecond*uint64(max(0, time.Since(created).Milliseconds()))
+}
+
+func (o Options) buildDatastore(ctx context.Context, s backup.Summary) error {
+	switch {
+	case !s.HasDatastore:
+		o.Warn(fmt.Sprintf("the cluster's objects are not in this backup; the controller needs its %s database as well", s.StorageBackend()))
+		return nil
+	case s.Storage == v1beta1.StorageEtcd:
+		return o.buildEtcd(revisionBump(s.Created))
+	}
+	if err := renewSQLite(ctx, datastore.RestoredSQLite(o.Paths.DB()), revisionBump(s.Created)); err != nil {
+		return fmt.Errorf("%s is no usable database of kine: %w", backup.SQLiteEntry, err)
+	}
+	return nil
+}
+
+func (o Options) etcdSnapshot() string { return filepath.Join(o.Paths.Etcd(), backup.EtcdEntry) }
+
+func (o Options) buildEtcd(bump uint64) error {
+	// etcd wants an empty directory, and its own may be a disk with a lost+found.
+	dir, built := o.Paths.Etcd(), filepath.Join(o.Paths.Etcd(), "restoring")
+	if err := o.Etcd(o.etcdSnapshot(), built, bump); err != nil {
+		return fmt.Errorf("restore etcd: %w", err)
+	}
+	if err := dropEtcdKeys(filepath.Join(built, "member", "snap", "db"), apiServerAddresses); err != nil {
+		return fmt.Errorf("restore etcd: %w", err)
+	}
+	if err := filepath.WalkDir(built, func(path string, _ fs.DirEntry, err error) error {
+		return errors.Join(err, durable.SyncDir(path))
+	}); err != nil {
+		return err
+	}
+	if err := os.Rename(filepath.Join(built, "member"), filepath.Join(dir, "member")); err != nil {
+		return err
+	}
+	return errors.Join(os.Remove(built), os.Remove(o.etcdSnapshot()), durable.SyncDir(dir))
+}
+
+// dropEtcdKeys removes every revision of the keys under prefix from a stopped member's database.
+func dropEtcdKeys(file, prefix string) error {
+	db, err := bbolt.Open(file, 0o600, &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType})
+	if err != nil {
+		return err
+	}
+	err = db.Update(func(tx *bbolt.Tx) error {
+		revisions := tx.Bucket([]byte("key"))
+		if revisions == nil {
+			return errors.New("the snapshot holds no keys")
+		}
+		var doomed [][]byte
+		problems := []error{revisions.ForEach(func(revision, value []byte) error {
+			var entry mvccpb.KeyValue
+			err := proto.Unmarshal(value, &entry)
+			if bytes.HasPrefix(entry.Key, []byte(prefix)) {
+				doomed = append(doomed, bytes.Clone(revision))
+			}
+			return err
+		})}
+		for _, revision := range doomed {
+			problems = append(problems, revisions.Delete(revision))
+		}
+		return errors.Join(problems...)
+	})
+	return errors.Join(err, db.Close())
+}
+
+// renewSQLite does for kine what etcd's restore does: it raises the revision and compacts all before it.
+// A row's id is its revision, and the row compact_rev_key holds the compacted one.
+func renewSQLite(ctx context.Context, file string, bump uint64) error {
+	db, err := datastore.OpenSQLite(file, "rw")
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	var revision uint64
+	if err := tx.QueryRowContext(ctx, `SELECT MAX(id) FROM kine`).Scan(&revision); err != nil {
+		return err
+	}
+	revision += bump
+	// kine compacts only what lies after the compacted revision, so the history before it must go here.
+	_, compactErr := tx.ExecContext(ctx, `DELETE FROM kine WHERE deleted != 0 OR instr(name, ?) = 1 OR id NOT IN (SELECT MAX(id) FROM kine GROUP BY name)`, apiServerAddresses)
+	_, markErr := tx.ExecContext(ctx, `UPDATE kine SET prev_revision = ? WHERE name = 'compact_rev_key'`, revision)
+	// A row as kine itself writes for a revision that nothing happened at.
+	_, raiseErr := tx.ExecContext(ctx, `INSERT INTO kine (id, name, created, deleted, create_revision, prev_revision, lease) VALUES (?, ?, 0, 1, 0, 0, 0)`,
+		revision, fmt.Sprintf("gap-%d", revision))
+	if err := errors.Join(compactErr, markErr, raiseErr); err != nil {
+		return err
+	}
+	return tx.Commit()
+}
