@@ -28,7 +28,7 @@ func (c Cluster) ReplaceControllers(ctx context.Context, self string) error {
 		if former.Name == self {
 			continue
 		}
-		if err := registry.DeleteController(ctx, former.Name); err != nil {
+		if err := registry.DeleteController(ctx, former); err != nil {
 			return err
 		}
 		c.log.Info("forgot a former controller", "name", former.Name, "address", former.API)

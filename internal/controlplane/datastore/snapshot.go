@@ -14,18 +14,17 @@ import (
 
 // Snapshot writes the running member's whole content to a new file, with etcd's checksum at its end. It needs no quorum.
 func (e Etcd) Snapshot(ctx context.Context, path string) error {
-	members, err := connect(e)
-	if err != nil {
-		return err
-	}
-	defer members.close()
+	return WithMembers(e.PKI, func(m *Members) error { return m.snapshot(ctx, path) })
+}
+
+func (m *Members) snapshot(ctx context.Context, path string) error {
 	// The client would wait for ever for a member that is down.
 	probe, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if _, err := members.client.Status(probe, EtcdURL); err != nil {
+	if _, err := m.client.Status(probe, EtcdURL); err != nil {
 		return fmt.Errorf("etcd does not answer; `atoll status` says why: %w", err)
 	}
-	snapshot, err := members.client.SnapshotWithVersion(ctx)
+	snapshot, err := m.client.SnapshotWithVersion(ctx)
 	if err != nil {
 		return fmt.Errorf("take a snapshot of etcd: %w", err)
 	}

@@ -139,16 +139,7 @@ func (r Registry) Assign(ctx context.Context, records Records, pin Pin) error {
 
 // DeletePin frees a node's name.
 func (r Registry) DeletePin(ctx context.Context, name string) error {
-	return r.delete(ctx, kindNode, name)
-}
-
-// DeleteController removes a controller's record, so that nodes stop calling it.
-func (r Registry) DeleteController(ctx context.Context, name string) error {
-	return r.delete(ctx, kindController, name)
-}
-
-func (r Registry) delete(ctx context.Context, kind, name string) error {
-	err := r.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Delete(ctx, objectName(kind, name), metav1.DeleteOptions{})
+	err := r.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Delete(ctx, objectName(kindNode, name), metav1.DeleteOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
