@@ -19,6 +19,10 @@ type Schema struct {
 	Raw map[Path]reflect.Type
 	// Retired lists keys that are skipped, each with the notice to give.
 	Retired map[Path]string
+	// Refused lists keys that are errors, each with the message to give.
+	Refused map[Path]string
+	// Shorthand lists sections that may be written as the value of one of their keys.
+	Shorthand map[Path]string
 	// FreeMaps lists maps that take any key. In other maps, a key that names
 	// a field of a section around the map is taken as wrongly indented.
 	FreeMaps []Path
@@ -79,7 +83,10 @@ func decodesItself(t reflect.Type) bool { return reflect.PointerTo(t).Implements
 // value returns n as JSON that fits t, or nil if it is null or was rejected.
 func (d *decoder) value(n *yaml.Node, t reflect.Type, at place) json.RawMessage {
 	n, t = resolve(n), d.schema.checkedType(t, at.shape)
-	d.seen[at.path] = sighting{line: at.line, null: isNull(n)}
+	d.seen[at.path] = sighting{line: at.line, null: isNull(n), quoted: n.Style&quotes != 0}
+	if key, ok := d.schema.Shorthand[at.shape]; ok && n.Kind == yaml.ScalarNode && !isNull(n) {
+		n = &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{{Kind: yaml.ScalarNode, Value: key, Line: at.line}, n}}
+	}
 	switch {
 	case isNull(n):
 		return nil
@@ -134,6 +141,14 @@ func (d *decoder) unknownKey(e entry, fields []field, section place, preceding P
 	for shape, notice := range d.schema.Retired {
 		if strings.EqualFold(string(shape), string(at.shape)) {
 			d.file.add(Notice, at.line, at.path, notice)
+			return
+		}
+	}
+	for shape, message := range d.schema.Refused {
+		if strings.EqualFold(string(shape), string(at.shape)) {
+			if !isNull(e.value) {
+				d.reject(place{path: section.path.Key(shape.last()), line: at.line}, "%s", message)
+			}
 			return
 		}
 	}

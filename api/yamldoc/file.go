@@ -30,9 +30,9 @@ const MaxSize = 1 << 20
 // maxFindings bounds the output, per kind, for a file that is all mistakes.
 const maxFindings = 100
 
-// File is a parsed file and what has been found in it so far.
+// File is one or more parsed files and what has been found in them so far.
 type File struct {
-	name      string
+	names     []string
 	documents []Node
 	// usedAnchors holds the nodes that some alias refers to.
 	usedAnchors map[*yaml.Node]bool
@@ -44,18 +44,10 @@ type File struct {
 // Load parses data. It fails with an *Error if the file is too large, is not
 // YAML, or expands beyond reason. The name is used only in messages.
 func Load(name string, data []byte) (*File, error) {
-	f := &File{name: name, usedAnchors: map[*yaml.Node]bool{}, counts: map[Kind]int{}}
-	roots, fault := parse(data)
-	if fault == nil {
-		fault = screen(roots, f.usedAnchors)
-	}
-	if fault != nil {
-		return nil, &Error{Problems: []Finding{{Kind: Invalid, File: name, Line: fault.line, Message: fault.message}}}
-	}
-	for _, root := range roots {
-		if !isNull(root) {
-			f.documents = append(f.documents, f.newDocument(root))
-		}
+	f := New()
+	if !f.Add(Source{Name: name, Data: data}) {
+		_, err := f.Result()
+		return nil, err
 	}
 	return f, nil
 }
@@ -78,7 +70,9 @@ func (f *File) Single() Node {
 // Result returns, in line order, the findings that leave the file valid, and
 // an *Error with the others if there are any.
 func (f *File) Result() ([]Finding, error) {
-	slices.SortStableFunc(f.findings, func(a, b Finding) int { return cmp.Compare(a.Line, b.Line) })
+	slices.SortStableFunc(f.findings, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(slices.Index(f.names, a.File), slices.Index(f.names, b.File)), cmp.Compare(a.Line, b.Line))
+	})
 	var remarks, problems []Finding
 	for _, finding := range f.findings {
 		if finding.Kind == Invalid {
@@ -93,15 +87,21 @@ func (f *File) Result() ([]Finding, error) {
 	return remarks, nil
 }
 
-func (f *File) add(kind Kind, line int, path Path, message string) {
-	finding := Finding{Kind: kind, File: f.name, Line: line, Path: path, Message: message}
+func (f *File) add(kind Kind, position int, path Path, message string) {
+	finding := f.locate(position, path)
+	finding.Kind, finding.Message = kind, message
+	f.Record(finding)
+}
+
+// Record adds a finding that belongs to no node.
+func (f *File) Record(finding Finding) {
 	if slices.Contains(f.findings, finding) {
 		return
 	}
-	if !f.full(kind) {
+	if !f.full(finding.Kind) {
 		f.findings = append(f.findings, finding)
 	}
-	f.counts[kind]++
+	f.counts[finding.Kind]++
 }
 
 func (f *File) full(kind Kind) bool { return f.counts[kind] >= maxFindings }
@@ -114,8 +114,8 @@ type document struct {
 }
 
 type sighting struct {
-	line int
-	null bool
+	line         int
+	null, quoted bool
 }
 
 func (d *document) has(path Path) bool {
@@ -161,22 +161,39 @@ func (n Node) Text() string {
 // Has reports whether Decode met a value other than null at path.
 func (n Node) Has(path Path) bool { return n.doc.has(n.path.join(path)) }
 
+// Quoted reports whether Decode met a value in quotes at path.
+func (n Node) Quoted(path Path) bool { return n.doc.seen[n.path.join(path)].quoted }
+
 // Report records a finding at the line of path, or of the nearest section
 // around it that is in the file. Findings about a value that Decode rejected
 // are dropped, because they would describe its default and not the file.
 func (n Node) Report(kind Kind, path Path, format string, args ...any) {
 	path = n.path.join(path)
-	line := 0
+	if line, rejected := n.doc.nearest(path); !rejected {
+		n.doc.file.add(kind, line, path, fmt.Sprintf(format, args...))
+	}
+}
+
+// Rejected reports whether Decode refused the value at path, or a section around it.
+func (n Node) Rejected(path Path) bool {
+	_, rejected := n.doc.nearest(n.path.join(path))
+	return rejected
+}
+
+// Locate returns the place that Report would name, as a finding with no message.
+func (n Node) Locate(path Path) Finding {
+	path = n.path.join(path)
+	line, _ := n.doc.nearest(path)
+	return n.doc.file.locate(line, path)
+}
+
+func (d *document) nearest(path Path) (line int, rejected bool) {
 	for p := path; ; p = p.parent() {
-		if n.doc.rejected[p] {
-			return
-		}
-		line = cmp.Or(line, n.doc.seen[p].line)
+		line, rejected = cmp.Or(line, d.seen[p].line), rejected || d.rejected[p]
 		if p == "" {
-			break
+			return line, rejected
 		}
 	}
-	n.doc.file.add(kind, line, path, fmt.Sprintf(format, args...))
 }
 
 func resolve(n *yaml.Node) *yaml.Node {

@@ -30,7 +30,10 @@ type Finding struct {
 }
 
 // String returns "file:line: path: message", without the parts that are unknown.
-func (f Finding) String() string {
+func (f Finding) String() string { return f.Where() + ": " + f.Message }
+
+// Where is String without the message.
+func (f Finding) Where() string {
 	where := f.File
 	if f.Line > 0 {
 		where = fmt.Sprintf("%s:%d", f.File, f.Line)
@@ -38,7 +41,7 @@ func (f Finding) String() string {
 	if f.Path != "" {
 		where += ": " + string(f.Path)
 	}
-	return where + ": " + f.Message
+	return where
 }
 
 // Error lists what makes a file invalid.

@@ -28,7 +28,7 @@ func entries(mapping *yaml.Node, fold func(string) string, reject func(key *yaml
 			continue
 		}
 		if line, repeated := firstLine[fold(key.Value)]; repeated {
-			reject(key, fmt.Sprintf("is given twice, first on line %d; merge the two or remove one", line))
+			reject(key, fmt.Sprintf("is given twice, first on line %d; merge the two or remove one", line%linesPerFile))
 			continue
 		}
 		firstLine[fold(key.Value)] = key.Line

@@ -25,6 +25,8 @@ func (p Path) join(below Path) Path {
 
 func (p Path) parent() Path { return p[:max(0, strings.LastIndexAny(string(p), ".["))] }
 
+func (p Path) last() string { return string(p[strings.LastIndex(string(p), ".")+1:]) }
+
 func (p Path) steps() []string {
 	return strings.FieldsFunc(string(p), func(r rune) bool { return r == '.' })
 }

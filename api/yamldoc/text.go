@@ -18,6 +18,15 @@ var (
 	yaml12Directive = regexp.MustCompile(`(?m)^%YAML 1\.2\b`)
 )
 
+// Text returns data as the UTF-8 text that Load would parse. An error is an *Error.
+func Text(name string, data []byte) (string, error) {
+	text, fault := toText(data)
+	if fault != nil {
+		return "", &Error{Problems: []Finding{{Kind: Invalid, File: name, Line: fault.line, Message: fault.message}}}
+	}
+	return text, nil
+}
+
 // toText returns data as UTF-8 with "\n" line ends. Bytes of other encodings
 // become U+FFFD, which is harmless in a comment and refused in a value.
 func toText(data []byte) (string, *fault) {

@@ -40,7 +40,7 @@ func (h Host) InstallArgs(o InstallOptions) []string {
 	add(o.Joins, flagTokenFile, h.TokenPath())
 	add(true, flagDataDir, cmp.Or(h.DataDir, DefaultDataDir))
 	add(true, flagKubeletRootDir, h.KubeletRootDir)
-	add(h.RunsPods(), flagKubeletArgs, h.kubeletArgs(o.Address))
+	add(true, flagKubeletArgs, h.kubeletArgs(o.Address))
 	slices.SortStableFunc(all, func(a, b flag) int { return cmp.Compare(a.name, b.name) })
 
 	args := []string{string(RoleWorker)}
@@ -54,6 +54,7 @@ func (h Host) InstallArgs(o InstallOptions) []string {
 }
 
 // kubeletArgs keeps the user's text as it is, and adds what it does not set.
+// A controller without pods takes its name from there too.
 func (h Host) kubeletArgs(address netip.Addr) string {
 	given := h.flags()
 	args := given.kubeletArgs()
@@ -62,7 +63,7 @@ func (h Host) kubeletArgs(address netip.Addr) string {
 	}
 	// A cloud provider assigns the node's addresses.
 	cloud, _ := given.last(flagCloudProvider)
-	if _, set := given.kubeletValue(kubeletNodeIP); !set && address.IsValid() && !cloud.on() {
+	if _, set := given.kubeletValue(kubeletNodeIP); !set && address.IsValid() && h.RunsPods() && !cloud.on() {
 		args += " --" + kubeletNodeIP + "=" + address.String()
 	}
 	return strings.TrimSpace(args)
@@ -80,12 +81,9 @@ func (h Host) TokenPath() string {
 	return cmp.Or(f.value, DefaultTokenPath)
 }
 
-// NodeIP returns the first address of the user's own --node-ip. It is not valid if there is none.
+// NodeIP returns the user's own --node-ip. It is not valid if there is none.
 func (h Host) NodeIP() netip.Addr {
-	list, _ := h.flags().kubeletValue(kubeletNodeIP)
-	first, _, _ := strings.Cut(list, ",")
-	if addr, err := netip.ParseAddr(first); err == nil && !addr.IsUnspecified() {
-		return addr
-	}
-	return netip.Addr{}
+	text, _ := h.flags().kubeletValue(kubeletNodeIP)
+	addr, _ := netip.ParseAddr(text)
+	return addr
 }
