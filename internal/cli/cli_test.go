@@ -199,3 +199,19 @@ func TestCompletionForAnUnknownShellFails(t *testing.T) {
 		t.Error("the help text went to standard output, with the exit code 0")
 	}
 }
+
+func TestCommandsOnAControllerRefuseBadInput(t *testing.T) {
+	for command, want := range map[string]string{
+		"etcd leave 192.0.2.1":                     "--peer-address ADDRESS",
+		"etcd leave --peer-address=":               "no IP address or DNS name",
+		"etcd leave --peer-address=192.0.2.256":    "no IP address or DNS name",
+		"etcd leave --peer-address=192.0.2.1:2380": "without a port",
+		"etcd leave --peer-address=c2.example":     "on a controller that is running",
+		"etcd member-list":                         "on a controller that is running",
+		"controller-record forget c2":              "on a controller that is running",
+		"config edit":                              "on a controller that is running",
+		"config status -o wide":                    "choose from",
+	} {
+		runApart(t, "", strings.Fields(command)...).want(t, 1, want)
+	}
+}

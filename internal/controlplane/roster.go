@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"context"
+	"encoding/json"
 	"os"
 	"time"
 
@@ -11,11 +12,22 @@ import (
 	"atoll.dev/atoll/internal/controlplane/datastore"
 	"atoll.dev/atoll/internal/controlplane/departure"
 	"atoll.dev/atoll/internal/controlplane/identity"
+	"atoll.dev/atoll/internal/host/layout"
 	"atoll.dev/atoll/internal/kubewatch"
 	"atoll.dev/atoll/internal/supervise"
 )
 
 const recordComponent = "controller-record"
+
+// NameIn returns the lasting name of the controller with those paths.
+func NameIn(paths layout.Paths) (string, error) {
+	var r record
+	data, err := os.ReadFile(paths.ClusterFile())
+	if err == nil {
+		err = json.Unmarshal(data, &r)
+	}
+	return r.Name, err
+}
 
 // register tells the cluster of this controller.
 func (p *Plane) register(ctx context.Context) error {

@@ -264,3 +264,20 @@ func TestRejectedFlagsEndTheDaemonWithoutAProbeToo(t *testing.T) {
 		t.Error("the child is restarted for ever")
 	}
 }
+
+func TestTrialEndsWithTheFirstExit(t *testing.T) {
+	f := newFixture(t)
+	failing := f.Start(Program{Name: "child-a", Args: []string{"fail", "Error: unknown flag: --typo"}, RemoteArgs: true, Probe: neverReady})
+	hosttest.WantError(t, failing.Trial(f.ctx), "unknown flag: --typo")
+	must(t, f.Start(Program{Name: "child-b", Args: []string{"run"}}).Trial(f.ctx))
+	hosttest.WantError(t, RunOnce(f.ctx, "child-c", []string{"fail", "Error: no such gate\nUsage:"}), "no such gate")
+}
+
+func TestStrandedChildIsKilledAtOnce(t *testing.T) {
+	f := newFixture(t)
+	f.Start(Program{Name: "child", Args: []string{"run"}, Stranded: func() bool { return true }})
+	f.awaitRun("child", 1)
+	if f.Stop(); strings.Contains(f.log(), "is leaving") {
+		t.Errorf("it was asked to stop:\n%s", f.log())
+	}
+}

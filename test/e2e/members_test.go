@@ -40,17 +40,18 @@ func (k *trio) member(t *testing.T, h host) membership.Member {
 // traces fails while the cluster holds anything of a controller.
 func (c cluster) traces(t *testing.T, gone host) error {
 	var problems []error
-	for _, query := range [][]string{
-		{"configmaps", "-n", "kube-system"}, {"endpoints"}, {"endpointslices"}, {"leases", "-n", "kube-node-lease"},
-		{"leases", "-n", "kube-system", "-l", "apiserver.kubernetes.io/identity"},
+	for _, path := range []string{
+		"/api/v1/namespaces/kube-system/configmaps",
+		"/api/v1/namespaces/default/endpoints",
+		"/apis/discovery.k8s.io/v1/namespaces/default/endpointslices",
+		"/apis/coordination.k8s.io/v1/leases",
 	} {
-		objects := c.kubectl(t, append([]string{"get", "-o", "yaml"}, query...)...)
-		for line := range strings.Lines(objects) {
-			words := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(" \n\":,", r) })
-			if slices.Contains(words, gone.Name()) || slices.Contains(words, gone.Address().String()) {
-				problems = append(problems, fmt.Errorf("%s still have %s", query[0], line))
-			}
+		objects, err := c.Discovery().RESTClient().Get().AbsPath(path).SetHeader("Accept", "application/json").DoRaw(t.Context())
+		words := strings.FieldsFunc(string(objects), func(r rune) bool { return strings.ContainsRune(` \":,`, r) })
+		if slices.Contains(words, gone.Name()) || slices.Contains(words, gone.Address().String()) {
+			err = fmt.Errorf("%s is still in %s", gone.Name(), objects)
 		}
+		problems = append(problems, err)
 	}
 	return errors.Join(problems...)
 }
@@ -71,7 +72,9 @@ func (k *trio) memberList(t *testing.T) {
 	if m := k.member(t, k.c2); m.Name != "c2" || m.ID == "" || m.Learner || m.Local || !m.Reachable {
 		t.Fatalf("c1 says of c2: %+v", m)
 	}
-	equal(t, "finding traces of a member", k.traces(t, k.c3) != nil, true)
+	eventually(t, func() error {
+		return containing(fmt.Sprint(k.traces(t, k.c3)), "ConfigMapList", "EndpointsList", "EndpointSliceList", "LeaseList")
+	})
 	k.w1.refuses(t, []string{"etcd", "member-list"}, "this host is a worker")
 	k.c1.refuses(t, []string{"controller-record", "forget", "c2"}, strings.Join(leave(k.c2), " "))
 }
@@ -103,6 +106,7 @@ func (k *trio) unstartedLearnerLeaves(t *testing.T) {
 		t.Fatalf("c1 says of a controller that never started: %+v", m)
 	}
 	must(t, containing(k.c2.atoll(t, leave(k.c3)...), "Removed the unstarted member"))
+	k.c3.refuses(t, controllerArgs(), "before this one had finished joining", "atoll reset")
 	k.wantMembers(t, k.c1, k.c2)
 	k.c3.atoll(t, "reset", inK0sDir)
 }
@@ -176,7 +180,7 @@ func TestSharedDatastore(t *testing.T) {
 	c2.refuses(t, []string{"controller-record", "forget", "c2"}, "c2 is this controller")
 	c1.stop(t)
 	c = connect(t, c2)
-	equal(t, "finding traces of a stopped controller", c.traces(t, c1) != nil, true)
+	must(t, containing(fmt.Sprint(c.traces(t, c1)), "ConfigMapList", "LeaseList"))
 	must(t, containing(c2.atoll(t, "controller-record", "forget", "c1"), "Forgot the controller c1"))
 	must(t, containing(c2.atoll(t, "controller-record", "forget", "c1"), "No controller is named c1"))
 	eventually(t, func() error { return c.traces(t, c1) })

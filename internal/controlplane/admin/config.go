@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
+	"atoll.dev/atoll/internal/controlplane"
 	"atoll.dev/atoll/internal/controlplane/clusterconfig"
 	"atoll.dev/atoll/internal/controlplane/identity"
 	"atoll.dev/atoll/internal/host/layout"
@@ -49,7 +50,11 @@ func OpenDynamicConfig(ctx context.Context, paths layout.Paths) (DynamicConfig, 
 	if err != nil {
 		return DynamicConfig{}, Explain(err)
 	}
-	i := slices.IndexFunc(records.Controllers, func(c identity.Controller) bool { return c.Address == s.ClusterConfig.Spec.API.Address })
+	name, err := controlplane.NameIn(paths)
+	if err != nil {
+		return DynamicConfig{}, err
+	}
+	i := slices.IndexFunc(records.Controllers, func(c identity.Controller) bool { return c.Name == name })
 	if i < 0 {
 		return DynamicConfig{}, errors.New("this controller has not finished starting; `atoll status` says what it waits for")
 	}
@@ -57,7 +62,7 @@ func OpenDynamicConfig(ctx context.Context, paths layout.Paths) (DynamicConfig, 
 		return DynamicConfig{}, fmt.Errorf("this controller runs without --enable-dynamic-config; edit %s on each controller and restart it, or give them all that flag",
 			s.K0sVars.StartupConfigPath)
 	}
-	return DynamicConfig{records.Controllers[i].Name, client, objects.Resource(clusterconfig.Resource).Namespace(clusterconfig.Namespace)}, nil
+	return DynamicConfig{name, client, objects.Resource(clusterconfig.Resource).Namespace(clusterconfig.Namespace)}, nil
 }
 
 // Revision changes with the object's spec.

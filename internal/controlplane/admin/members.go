@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/controlplane"
 	"atoll.dev/atoll/internal/controlplane/datastore"
 	"atoll.dev/atoll/internal/controlplane/departure"
 	"atoll.dev/atoll/internal/controlplane/identity"
@@ -151,7 +152,9 @@ func Forget(ctx context.Context, paths layout.Paths, name string) (outcome strin
 		return fmt.Sprintf("No controller is named %s, so there is none to forget; the controllers are %s", name, strings.Join(names, ", ")), nil
 	}
 	gone := records.Controllers[i]
-	if len(names) == 1 || gone.Address == s.ClusterConfig.Spec.API.Address {
+	if own, err := controlplane.NameIn(paths); err != nil {
+		return "", err
+	} else if name == own {
 		return "", fmt.Errorf("%s is this controller; stop it, and run the command on another", name)
 	}
 	if managesEtcd(s) {

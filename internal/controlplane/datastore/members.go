@@ -93,8 +93,11 @@ func (m *Members) probe(ctx context.Context) error {
 // Confirmed returns the members that a majority agrees on. It does not try to reach them.
 func (m *Members) Confirmed(ctx context.Context) (membership.List, error) {
 	list, err := m.list(ctx)
-	list.Quorum = err == nil
-	return list, err
+	if err != nil {
+		return list, fmt.Errorf("no majority of etcd's members answers: %w", err)
+	}
+	list.Quorum = true
+	return list, nil
 }
 
 // Survey returns the members and which of them answer, even if there is no quorum.

@@ -2,6 +2,7 @@ package datastore
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,8 +15,14 @@ import (
 var ErrRemoved = errors.New("this controller was removed from its cluster, and its copy of the objects is out of date; " +
 	"run `atoll reset`, and to have it back, start it with a new controller token")
 
-// etcd tells of its removal in no other way than by logging this, and exits.
-const removalLine = `"error":"the member has been permanently removed from the cluster"`
+// etcd tells of these in no other way than by logging them, and exits.
+const (
+	removalLine = `"error":"the member has been permanently removed from the cluster"`
+	// At its first start it finds other members than it was told of.
+	noSeatLine = `"error":"error validating peerURLs`
+	// The member that it asks may lag behind for a moment.
+	noSeatTries = 4
+)
 
 // The mark lies with the member's data, so that it goes when that does.
 func removalMark(dir string) string { return filepath.Join(dir, "atoll-removed") }
@@ -33,9 +40,16 @@ func Removed(dir string) (address string, removed bool) {
 
 // EndOnRemoval ends the daemon when its member learns that it was removed, now or while it was down.
 func (e Etcd) EndOnRemoval(g *supervise.Group, member *supervise.Process) {
+	refusals := 0
 	member.Watch(func(line string) {
-		if strings.Contains(line, removalLine) {
+		switch {
+		case strings.Contains(line, removalLine):
 			g.Fail(errors.Join(ErrRemoved, MarkRemoved(e.Dir, e.Config.PeerAddress)))
+		case strings.Contains(line, noSeatLine):
+			if refusals++; refusals == noSeatTries {
+				g.Fail(fmt.Errorf("this controller or another was removed from etcd before this one had finished joining; "+
+					"run `atoll etcd leave --peer-address %s` on a running controller and `atoll reset` here, then join again", e.Config.PeerAddress))
+			}
 		}
 	})
 }

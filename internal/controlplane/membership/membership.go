@@ -70,6 +70,9 @@ func (l List) CheckLeave(leaving Member) error {
 	var staying int
 	var down []string
 	for _, m := range l.Members {
+		if m.ID != leaving.ID && !leaving.Local && m.Address() == leaving.Address() {
+			return fmt.Errorf("%s and %s share their address; run `atoll etcd leave` without one on the controller that is to leave", leaving, m)
+		}
 		if m.Learner || m.ID == leaving.ID {
 			continue
 		}
