@@ -1,0 +1,98 @@
+package rollout
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"atoll.dev/atoll/api/k0sctl/v1beta1"
+	"atoll.dev/atoll/api/yamldoc"
+)
+
+const (
+	configField yamldoc.Path = "spec.k0s.config.spec"
+	rejoin                   = "set it back, or remove the host with `reset: true` and add it again"
+	outsideService = "atoll runs there, but not as a service; stop that process first"
+)
+
+// checkChanges refuses what a host cannot become without being wiped.
+func (p *planner) checkChanges(h *HostPlan) {
+	have := h.Installed
+	if h.Record.Removing {
+		p.add(problem(h.HostFacts, "reset", "its removal was cut off; finish that with `reset: true`, then add it again"))
+		return
+	}
+	if fault := wrongVersion(p.file.Cluster, h, have.Version); fault != nil && !h.Upload && have.Version != "" {
+		p.add(fault)
+	}
+	if have.State && have.DataDir != h.DataDir {
+		p.add(problem(h.HostFacts, "dataDir", "its data is in %s and cannot move to %s; %s", have.DataDir, h.DataDir, rejoin))
+	}
+	if !have.Member {
+		return
+	}
+	if have.Role != h.Role && (have.Role != v1beta1.RoleController || h.Role != v1beta1.RoleControllerWorker) {
+		p.add(problem(h.HostFacts, "role", "it is a %s and cannot become a %s; %s", have.Role, h.Role, rejoin))
+	}
+	if h.Hostname != "" && h.Hostname != h.Name() {
+		p.add(problem(h.HostFacts, "hostname", "it joined as %s and cannot become %s; %s", h.Name(), h.Hostname, rejoin))
+	}
+	if want := cmp.Or(h.KubeletRootDir, path.Join(h.DataDir, "kubelet")); have.Service && have.Role != v1beta1.RoleController && have.KubeletDir != want {
+		p.add(problem(h.HostFacts, "kubeletRootDir", "its pods' volumes are in %s and cannot move to %s; %s", have.KubeletDir, want, rejoin))
+	}
+	if h.holdsCluster() {
+		p.checkShape(have.Shape, "the cluster")
+		others := len(p.hosts(func(other *HostPlan) bool { return other.IsController() })) > 1
+		if others && have.Address.IsValid() && h.Address.IsValid() && have.Address != h.Address {
+			p.add(problem(h.HostFacts, "privateAddress", "the other controllers know it at %s, so it cannot move to %s; %s", have.Address, h.Address, rejoin))
+		}
+	}
+	if h.Upload && !p.options.AllowDowngrade {
+		p.checkVersion(h, have.Version, h.Executable.Kubernetes)
+	}
+}
+
+// wrongVersion compares an executable's own word with the version that the file names.
+func wrongVersion(cluster *v1beta1.Cluster, h *HostPlan, actual string) *Problem {
+	if exact := cluster.Spec.K0s.ExactVersion(); exact != "" && exact != actual && !h.Reset {
+		return &Problem{Host: h.Label(), Field: "spec.k0s.version",
+			Message: fmt.Sprintf("the file asks for %s, and the executable is %s; correct the version, or name another executable", exact, actual)}
+	}
+	return nil
+}
+
+func (p *planner) checkShape(have Shape, owner string) {
+	want := p.facts.Settings.Shape
+	for _, field := range []struct {
+		path       yamldoc.Path
+		have, want string
+	}{
+		{"storage", have.Storage, want.Storage},
+		{"network.podCIDR", have.Pods.String(), want.Pods.String()},
+		{"network.serviceCIDR", have.Services.String(), want.Services.String()},
+	} {
+		if have.Storage != "" && field.have != field.want {
+			p.add(&Problem{Field: configField + "." + field.path,
+				Message: fmt.Sprintf("%s has the %s %s, which cannot become %s; set it back", owner, field.path, field.have, field.want)})
+		}
+	}
+}
+
+func (p *planner) checkVersion(h *HostPlan, from, to string) {
+	have, haveErr := version.ParseSemantic(from)
+	want, wantErr := version.ParseSemantic(to)
+	fault := &Problem{Host: h.Label(), Field: executableField(h.Host)}
+	switch {
+	case haveErr != nil || wantErr != nil:
+		return
+	case want.LessThan(have):
+		fault.Message = fmt.Sprintf("it runs %s, and the executable is the older %s; use one that is at least as new", from, to)
+	case want.Major() != have.Major() || want.Minor() > have.Minor()+1:
+		fault.Message = fmt.Sprintf("it runs %s, and %s would skip a Kubernetes release; go through each minor version", from, to)
+	default:
+		return
+	}
+	p.add(fault)
+}

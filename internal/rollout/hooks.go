@@ -1,0 +1,99 @@
+package rollout
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"atoll.dev/atoll/api/k0sctl/v1beta1"
+	"atoll.dev/atoll/internal/remote"
+)
+
+// hooks runs a host's commands for one stage of an action, as the login user, and stops at the first that fails.
+func (s *session) hooks(ctx context.Context, h *HostFacts, action v1beta1.Action, stage v1beta1.Stage) error {
+	commands := h.Hooks.Get(action, stage)
+	for i, command := range commands {
+		// The command itself may hold a substituted secret.
+		name := fmt.Sprintf("the hook %s.%s[%d]", action, stage, i)
+		s.Report.Doing(h.Label(), "running "+name)
+		var output bytes.Buffer
+		script := remote.Script(command)
+		script.Env, script.Stdout = Environment(h.Host), &output
+		err := s.link(h).conn.Run(ctx, script)
+		if text := strings.TrimSpace(output.String()); text != "" {
+			s.Report.Notice(h.Label(), name+" says: "+text)
+		}
+		if err != nil {
+			return fmt.Errorf("%s failed: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// around runs do between an action's hooks.
+func (s *session) around(ctx context.Context, h *HostFacts, action v1beta1.Action, do func() error) error {
+	if err := s.hooks(ctx, h, action, v1beta1.Before); err != nil {
+		return err
+	}
+	if err := do(); err != nil {
+		return err
+	}
+	return s.hooks(ctx, h, action, v1beta1.After)
+}
+
+// runConnectHooks comes before the checks, which such hooks prepare for. It runs none while a host may be another cluster's.
+func (s *session) runConnectHooks(ctx context.Context) error {
+	if !slices.ContainsFunc(s.hosts, func(h v1beta1.Host) bool { return len(h.Hooks.Get(v1beta1.ActionConnect, v1beta1.After)) > 0 }) {
+		return nil
+	}
+	hosts := s.observeHosts(ctx, s.observeInstallation)
+	if len(checkOwnership(hosts, s.cluster().Metadata.Name, s.RenamedFrom)) > 0 {
+		return nil
+	}
+	return each(filter(hosts, (*HostFacts).known), s.limit(), func(h *HostFacts) error {
+		defer s.Report.Idle(h.Label(), "")
+		return onHost(h, s.hooks(ctx, h, v1beta1.ActionConnect, v1beta1.After))
+	})
+}
+
+// Environment returns a host's variables as NAME=value, in order.
+func Environment(h v1beta1.Host) []string {
+	var variables []string
+	for _, name := range slices.Sorted(maps.Keys(h.Environment)) {
+		variables = append(variables, name+"="+h.Environment[name])
+	}
+	return variables
+}
+
+// HookLines lists the hooks that a run of the plan would call on a host, such as "install.before: COMMAND".
+func (h *HostPlan) HookLines() []string {
+	var actions []v1beta1.Action
+	switch {
+	case h.Action == Remove:
+		actions = []v1beta1.Action{v1beta1.ActionReset}
+	case h.Reset:
+	case h.isNew():
+		actions = []v1beta1.Action{v1beta1.ActionApply, v1beta1.ActionInstall}
+	case h.Upload:
+		actions = []v1beta1.Action{v1beta1.ActionApply, v1beta1.ActionUpgrade}
+	default:
+		actions = []v1beta1.Action{v1beta1.ActionApply}
+	}
+	var lines []string
+	add := func(action v1beta1.Action, stage v1beta1.Stage) {
+		for _, command := range h.Hooks.Get(action, stage) {
+			lines = append(lines, fmt.Sprintf("%s.%s: %s", action, stage, command))
+		}
+	}
+	add(v1beta1.ActionConnect, v1beta1.After)
+	for _, action := range actions {
+		add(action, v1beta1.Before)
+	}
+	for _, action := range slices.Backward(actions) {
+		add(action, v1beta1.After)
+	}
+	return lines
+}

@@ -1,0 +1,90 @@
+// Package kube is what a rollout does through the Kubernetes API, whatever the distribution.
+package kube
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	"k8s.io/client-go/discovery/cached/memory"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/restmapper"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+const (
+	fieldManager = "atoll-cluster"
+	pollInterval = 100 * time.Millisecond
+)
+
+// Client is an administrator's connection to one controller.
+type Client struct {
+	kubernetes.Interface
+	Dynamic dynamic.Interface
+
+	mapper *restmapper.DeferredDiscoveryRESTMapper
+}
+
+// Connect uses the credentials of a kubeconfig, but reaches the API through dial and never at the kubeconfig's address.
+func Connect(kubeconfig []byte, dial func(context.Context) (net.Conn, error)) (*Client, error) {
+	file, err := clientcmd.Load(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	cluster, user, err := Credentials(file)
+	if err != nil {
+		return nil, err
+	}
+	config := &rest.Config{
+		Host: "https://" + ServerName, UserAgent: fieldManager, QPS: -1, Timeout: 30 * time.Second,
+		TLSClientConfig: rest.TLSClientConfig{CAData: cluster.CertificateAuthorityData, CertData: user.ClientCertificateData, KeyData: user.ClientKeyData},
+		Dial:            func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
+		Proxy:           func(*http.Request) (*url.URL, error) { return nil, nil },
+		WarningHandler:  rest.NoWarnings{},
+	}
+	// One transport, since each connection costs a process on the controller.
+	shared, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	typed, typedErr := kubernetes.NewForConfigAndClient(config, shared)
+	untyped, untypedErr := dynamic.NewForConfigAndClient(config, shared)
+	if err := errors.Join(typedErr, untypedErr); err != nil {
+		return nil, err
+	}
+	return &Client{typed, untyped, restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(typed.Discovery()))}, nil
+}
+
+// Ping fails unless the API server is ready.
+func (c *Client) Ping(ctx context.Context) error {
+	return c.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
+}
+
+// Until repeats attempt until it succeeds. When the time is up, it returns the last reason why not.
+func Until(ctx context.Context, limit time.Duration, attempt func(context.Context) error) error {
+	bounded, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	var last error
+	for pause := pollInterval; ; pause = min(pause+pollInterval/10, time.Second) {
+		err := attempt(bounded)
+		if err == nil {
+			return nil
+		}
+		if last == nil || bounded.Err() == nil {
+			last = err
+		}
+		select {
+		case <-bounded.Done():
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			return last
+		case <-time.After(pause):
+		}
+	}
+}
