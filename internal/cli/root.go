@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"atoll.dev/atoll/internal/cli/clustercmd"
 	"atoll.dev/atoll/internal/cli/labcmd"
 )
 
@@ -34,9 +35,18 @@ func (e exitCode) ExitCode() int { return int(e) }
 
 // Run executes a command line, without the program's name, and returns the exit code.
 func Run(args []string, tools Tools, stdin io.Reader, stdout, stderr io.Writer) int {
-	// Upstream packages put flags here as they load, and cobra would offer them as ours.
-	pflag.CommandLine = pflag.NewFlagSet("atoll", pflag.ContinueOnError)
-	root := newRoot(tools, stdout)
+	dropUpstreamFlags()
+	return execute(newRoot(tools, stdout), args, stdin, stderr)
+}
+
+// dropUpstreamFlags forgets those that upstream packages register as they load, which cobra would offer as ours.
+func dropUpstreamFlags() { pflag.CommandLine = pflag.NewFlagSet("atoll", pflag.ContinueOnError) }
+
+func execute(root *cobra.Command, args []string, stdin io.Reader, stderr io.Writer) int {
+	root.SilenceUsage, root.SilenceErrors = true, true
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; `%s --help` lists the flags", err, cmd.CommandPath())
+	})
 	root.SetArgs(append([]string{}, args...))
 	root.SetIn(stdin)
 	root.SetErr(stderr)
@@ -54,19 +64,15 @@ func Run(args []string, tools Tools, stdin io.Reader, stdout, stderr io.Writer) 
 
 func newRoot(tools Tools, stdout io.Writer) *cobra.Command {
 	root := &cobra.Command{
-		Use:           "atoll",
-		Short:         "Turn Linux machines into Kubernetes clusters, from one file and with no internet",
-		SilenceUsage:  true,
-		SilenceErrors: true,
+		Use:   "atoll",
+		Short: "Turn Linux machines into Kubernetes clusters, from one file and with no internet",
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; `%s --help` lists the flags", err, cmd.CommandPath())
-	})
 	logs := &logFlags{}
 	logs.register(root.PersistentFlags())
 	root.AddCommand(
 		newController(logs), newWorker(logs), newToken(), newKubeconfig(), newConfig(), newStatus(), newSysinfo(),
-		newReset(logs), newVersion(), newKubectl(tools), newCtr(tools), labcmd.New(),
+		newReset(logs), newVersion(), newKubectl(tools), newCtr(tools), labcmd.New(), newAgent(),
+		clustercmd.New(NormalInstallArgs),
 	)
 	root.AddCommand(slices.Concat(serviceCommands(logs), backupCommands(tools, logs), etcdCommands(), formerConfigNames())...)
 	// The completion commands take their output when they are made.

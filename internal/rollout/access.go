@@ -17,9 +17,11 @@ import (
 
 // Access is a connection to one controller that serves the API.
 type Access struct {
-	s    *session
-	host *HostFacts
+	Host *HostFacts
+	Node Node
 	API  *kube.Client
+
+	s *session
 }
 
 // Access connects to the controllers alone, so that it works while workers are down. The caller closes it.
@@ -43,7 +45,7 @@ func (s *session) access(ctx context.Context) (*Access, error) {
 			switch {
 			case h.Serves:
 				api, err := s.link(h).client(ctx)
-				return &Access{s, h, api}, err
+				return &Access{Host: h, Node: s.link(h).Node, API: api, s: s}, err
 			case h.Unreachable != nil:
 				reasons = append(reasons, onHost(h, h.Unreachable))
 			case !h.holdsCluster():
@@ -75,16 +77,16 @@ func (a *Access) Close() { a.s.close() }
 
 // Kubeconfig returns the administrator's kubeconfig. server is a host, host:port or URL, or empty for the likeliest way to the API from here.
 func (a *Access) Kubeconfig(ctx context.Context, naming kube.Naming) ([]byte, error) {
-	kubeconfig, err := a.s.link(a.host).Kubeconfig(ctx)
+	kubeconfig, err := a.Node.Kubeconfig(ctx)
 	if err != nil {
-		return nil, onHost(a.host, err)
+		return nil, onHost(a.Host, err)
 	}
-	settings, err := a.s.Driver.Settings(a.host.Installed.Setup.Config, a.host.Role == v1beta1.RoleSingle)
+	settings, err := a.s.Driver.Settings(a.Host.Installed.Setup.Config, a.Host.Role == v1beta1.RoleSingle)
 	if err != nil {
-		return nil, onHost(a.host, err)
+		return nil, onHost(a.Host, err)
 	}
 	// The cluster's network may be closed to this machine, which is known to reach the SSH address.
-	if ssh := a.host.SSH; naming.Server == "" && settings.External == "" && !settings.OnlyOnAddress && ssh != nil && ssh.Bastion == nil {
+	if ssh := a.Host.SSH; naming.Server == "" && settings.External == "" && !settings.OnlyOnAddress && ssh != nil && ssh.Bastion == nil {
 		if addr, err := netip.ParseAddr(ssh.Address); err == nil && !addr.IsLoopback() {
 			naming.Server = ssh.Address
 		}
@@ -100,27 +102,33 @@ func (a *Access) Kubeconfig(ctx context.Context, naming kube.Naming) ([]byte, er
 	return kube.Rename(kubeconfig, naming)
 }
 
-// Backup writes an archive of the cluster, and verifies it on the way. It holds that controller's lock meanwhile.
-func (a *Access) Backup(archive io.Writer, withImages bool) error {
-	s, h, l := a.s, a.host, a.s.link(a.host)
-	if err := s.lock(h.Host, l); err != nil {
+// Backup hands an archive of the cluster to save, and holds the controller's lock meanwhile.
+// It is verified on the way: the archive's reader ends in an error unless all of it is sound.
+func (a *Access) Backup(withImages bool, save func(archive io.Reader) error) error {
+	s, h := a.s, a.Host
+	if err := s.lock(h.Host, s.link(h)); err != nil {
 		return onHost(h, err)
 	}
 	defer s.Report.Idle(h.Label(), "")
 	return s.explain(onHost(h, s.around(s.ctx, h, v1beta1.ActionBackup, func() error {
 		s.Report.Doing(h.Label(), "taking the backup")
-		received, sink := io.Pipe()
-		verdict := make(chan error, 1)
-		go func() {
-			_, err := s.Driver.InspectBackup(received)
-			_, _ = io.Copy(io.Discard, received)
-			verdict <- err
-		}()
-		warnings, err := l.Backup(s.ctx, io.MultiWriter(archive, sink), withImages)
-		_ = sink.Close()
-		for _, warning := range warnings {
-			s.Report.Notice(h.Label(), warning)
-		}
-		return cmp.Or(err, <-verdict)
+		archive, sink := io.Pipe()
+		defer archive.Close()
+		go func() { _ = sink.CloseWithError(a.streamBackup(sink, withImages)) }()
+		return save(archive)
 	})))
+}
+
+func (a *Access) streamBackup(to io.Writer, withImages bool) error {
+	received, sink := io.Pipe()
+	verdict := make(chan error, 1)
+	go func() {
+		_, err := a.s.Driver.InspectBackup(received)
+		_, _ = io.Copy(io.Discard, received)
+		verdict <- err
+	}()
+	warnings, err := a.Node.Backup(a.s.ctx, io.MultiWriter(to, sink), withImages)
+	_ = sink.Close()
+	a.s.tell(a.Host, warnings)
+	return cmp.Or(err, <-verdict)
 }

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	configField yamldoc.Path = "spec.k0s.config.spec"
-	rejoin                   = "set it back, or remove the host with `reset: true` and add it again"
-	outsideService = "atoll runs there, but not as a service; stop that process first"
+	configField    yamldoc.Path = "spec.k0s.config.spec"
+	rejoin                      = "set it back, or remove the host with `reset: true` and add it again"
+	outsideService              = "atoll runs there, but not as a service; stop that process first"
 )
 
 // checkChanges refuses what a host cannot become without being wiped.
@@ -29,6 +29,10 @@ func (p *planner) checkChanges(h *HostPlan) {
 	}
 	if have.State && have.DataDir != h.DataDir {
 		p.add(problem(h.HostFacts, "dataDir", "its data is in %s and cannot move to %s; %s", have.DataDir, h.DataDir, rejoin))
+	}
+	if have.LostData {
+		p.add(problem(h.HostFacts, "", "its datastore is gone, and only its keys are left; run `atoll stop` and `atoll reset` there, "+
+			"then apply again, with --restore-from if no other controller has the data"))
 	}
 	if !have.Member {
 		return

@@ -9,7 +9,9 @@ import (
 // checkOwnership finds the hosts that are not provably this cluster's, or blank. No flag overrides it.
 func checkOwnership(hosts []*HostFacts, name, formerName string) []*Problem {
 	var problems []*Problem
-	named := func(h *HostFacts) bool { return h.Record.Cluster == name || formerName != "" && h.Record.Cluster == formerName }
+	named := func(h *HostFacts) bool {
+		return h.Record.Cluster == name || formerName != "" && h.Record.Cluster == formerName
+	}
 	var ours []*HostFacts
 	for _, h := range hosts {
 		switch {

@@ -71,11 +71,11 @@ type Controller interface {
 	Token(ctx context.Context, forController bool, lifetime time.Duration) (token string, revoke func(context.Context) error, err error)
 	Kubeconfig(context.Context) ([]byte, error)
 	DialAPI(context.Context) (net.Conn, error)
-	Members(context.Context) ([]Member, error)
+	Members(context.Context, *kube.Client) ([]Member, error)
 	// Dismiss makes the cluster forget another controller.
 	Dismiss(context.Context, Member) error
 	Backup(ctx context.Context, archive io.Writer, withImages bool) (warnings []string, err error)
-	Restore(ctx context.Context, archive io.Reader) error
+	Restore(ctx context.Context, archive io.Reader) (warnings []string, err error)
 }
 
 // Build describes an executable.
@@ -141,7 +141,8 @@ type Installation struct {
 
 	// State is set if there is anything to wipe, and Member once the host has all it needs to start without a token.
 	State, Member bool
-	HalfRestored  bool
+	// HalfRestored and LostData are set on a controller that has its cluster's keys, but not its objects.
+	HalfRestored, LostData bool
 	// ClusterID is the same on all hosts of a cluster. Datastore tells apart clusters that were given one CA.
 	ClusterID, Datastore string
 	// Name, Address and Shape are what the host has settled on, if it has.
@@ -159,6 +160,8 @@ type Member struct {
 	Name    string
 	Address netip.Addr
 	Alive   bool
+	// Seat is how the datastore knows it. It is empty if the datastore is not on the controllers.
+	Seat string
 }
 
 // Backup describes an archive.

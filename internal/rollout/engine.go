@@ -46,6 +46,8 @@ type Options struct {
 type Reporter interface {
 	// Doing begins an activity, which ends the host's last one.
 	Doing(host, activity string)
+	// Looking is Doing for an activity that changes nothing.
+	Looking(host, activity string)
 	// Sent tells how far an upload is.
 	Sent(host string, sent, total int64)
 	// Idle ends the host's activity with a result, which may be empty.

@@ -68,7 +68,9 @@ func (h *HostFacts) holdsCluster() bool {
 }
 
 // blank reports whether there is nothing to remove.
-func (h *HostFacts) blank() bool { return !h.Installed.State && !h.Installed.Service && h.Record.Cluster == "" }
+func (h *HostFacts) blank() bool {
+	return !h.Installed.State && !h.Installed.Service && h.Record.Cluster == ""
+}
 
 // stagingPath is where an executable waits until it has been tried.
 func (h *HostFacts) stagingPath() string {

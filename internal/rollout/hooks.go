@@ -20,8 +20,8 @@ func (s *session) hooks(ctx context.Context, h *HostFacts, action v1beta1.Action
 		name := fmt.Sprintf("the hook %s.%s[%d]", action, stage, i)
 		s.Report.Doing(h.Label(), "running "+name)
 		var output bytes.Buffer
-		script := remote.Script(command)
-		script.Env, script.Stdout = Environment(h.Host), &output
+		script := remote.Hook(command)
+		script.Env, script.Stdout = Environment(h.Environment), &output
 		err := s.link(h).conn.Run(ctx, script)
 		if text := strings.TrimSpace(output.String()); text != "" {
 			s.Report.Notice(h.Label(), name+" says: "+text)
@@ -59,11 +59,11 @@ func (s *session) runConnectHooks(ctx context.Context) error {
 	})
 }
 
-// Environment returns a host's variables as NAME=value, in order.
-func Environment(h v1beta1.Host) []string {
+// Environment lists variables as NAME=value, in order.
+func Environment(values map[string]string) []string {
 	var variables []string
-	for _, name := range slices.Sorted(maps.Keys(h.Environment)) {
-		variables = append(variables, name+"="+h.Environment[name])
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		variables = append(variables, name+"="+values[name])
 	}
 	return variables
 }

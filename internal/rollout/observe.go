@@ -56,7 +56,7 @@ func (s *session) observeHosts(ctx context.Context, observe func(context.Context
 		hosts[i] = &HostFacts{Host: declared, Unreachable: s.links[declared.Path()].err}
 	}
 	_ = each(filter(hosts, (*HostFacts).known), s.limit(), func(h *HostFacts) error {
-		s.Report.Doing(h.Label(), "checking")
+		s.Report.Looking(h.Label(), "checking")
 		defer s.Report.Idle(h.Label(), "")
 		h.Unreachable = observe(ctx, h)
 		return nil
@@ -116,7 +116,7 @@ func (s *session) inspectBackup() error {
 	if s.Restore == nil || s.backup != nil {
 		return nil
 	}
-	s.Report.Doing("", "verifying the backup")
+	s.Report.Looking("", "verifying the backup")
 	defer s.Report.Idle("", "")
 	archive, err := s.Restore()
 	if err != nil {
@@ -198,7 +198,7 @@ func (s *session) observeCluster(ctx context.Context, controller *HostFacts, con
 	if c.Nodes, err = api.Nodes(ctx); err != nil {
 		return nil, err
 	}
-	if c.Members, err = l.Members(ctx); err != nil {
+	if c.Members, err = l.Members(ctx, api); err != nil {
 		return nil, err
 	}
 	if c.Applied, err = api.Applied(ctx); err != nil && !errors.Is(err, kube.ErrDamaged) {

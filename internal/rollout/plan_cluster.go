@@ -58,7 +58,9 @@ func (p *planner) findStrays() {
 		}
 	}
 	for _, member := range p.facts.Cluster.Members {
-		listed := func(h *HostPlan) bool { return h.IsController() && (h.Name() == member.Name || h.Installed.Address == member.Address || h.Address == member.Address) }
+		listed := func(h *HostPlan) bool {
+			return h.IsController() && (h.Name() == member.Name || h.Installed.Address == member.Address || h.Address == member.Address)
+		}
 		if !slices.ContainsFunc(p.Hosts, listed) && !slices.Contains(p.Strays, member.Name) {
 			p.Strays = append(p.Strays, member.Name)
 		}

@@ -80,7 +80,9 @@ func (r *run) clusterStep(step Step) func(context.Context) error {
 
 func (r *run) hostStep(step Step) func(context.Context, *HostPlan) error {
 	hooks := func(stage v1beta1.Stage) func(context.Context, *HostPlan) error {
-		return func(ctx context.Context, h *HostPlan) error { return r.hooks(ctx, h.HostFacts, v1beta1.ActionApply, stage) }
+		return func(ctx context.Context, h *HostPlan) error {
+			return r.hooks(ctx, h.HostFacts, v1beta1.ActionApply, stage)
+		}
 	}
 	return map[Step]func(context.Context, *HostPlan) error{
 		UploadExecutables: r.uploadExecutable, UploadFiles: r.uploadFiles,
@@ -145,7 +147,9 @@ func (r *run) applyManifests(ctx context.Context) error {
 }
 
 func (r *run) rememberFile(ctx context.Context) error {
-	return r.withAPI(ctx, func(ctx context.Context, api *kube.Client) error { return api.Remember(ctx, r.File.Export(), r.Operator) })
+	return r.withAPI(ctx, func(ctx context.Context, api *kube.Client) error {
+		return api.Remember(ctx, r.File.Export(), r.Operator)
+	})
 }
 
 func (r *run) awaitNode(ctx context.Context, h *HostPlan) error {

@@ -56,7 +56,7 @@ func (e *Engine) open(ctx context.Context, hosts []v1beta1.Host, mode locking) *
 		s.links[h.Path()] = &link{}
 	}
 	_ = each(hosts, s.limit(), func(h v1beta1.Host) error {
-		e.Report.Doing(h.Label(), "connecting")
+		e.Report.Looking(h.Label(), "connecting")
 		defer e.Report.Idle(h.Label(), "")
 		l := s.links[h.Path()]
 		l.err = s.connect(h, l)
@@ -100,7 +100,7 @@ func (s *session) close() {
 	s.cancel(nil)
 	_ = each(slices.Collect(maps.Values(s.links)), 0, func(l *link) error {
 		if l.lock != nil {
-			l.lock.Release()
+			_ = l.lock.Release()
 		}
 		if l.conn != nil {
 			return l.conn.Close()
@@ -116,6 +116,12 @@ func (s *session) explain(err error) error {
 		return context.Cause(s.ctx)
 	}
 	return err
+}
+
+func (s *session) tell(h *HostFacts, notices []string) {
+	for _, notice := range notices {
+		s.Report.Notice(h.Label(), notice)
+	}
 }
 
 func (s *session) limit() int { return s.cluster().Spec.Options.Concurrency.Limit }

@@ -73,7 +73,9 @@ func (p *planner) stages() []Stage {
 	on(HooksBefore, limit, hooked(v1beta1.Before))
 	on(FoundCluster, 1, controllers(Found, Restore))
 	// All together, since none is ready before a majority runs. One that is to leave may be needed for that.
-	on(StartControllers, 0, func(h *HostPlan) bool { return h.IsController() && h.Action == Start || p.Blind && h.Reset && h.holdsCluster() })
+	on(StartControllers, 0, func(h *HostPlan) bool {
+		return h.IsController() && h.Action == Start || p.Blind && h.Reset && h.holdsCluster()
+	})
 	once(SetLiveConfig, p.setLiveConfig)
 	// etcd admits no new member while it counts on a dead one.
 	on(DismissDead, 1, func(h *HostPlan) bool { return h.OldMember != nil && (!h.OldMember.Alive || h.Action == Join) })

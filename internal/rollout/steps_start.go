@@ -70,9 +70,7 @@ func (r *run) launch(ctx context.Context, h *HostPlan, activity string) error {
 		return err
 	}
 	troubles, err := l.Await(ctx, r.WaitLimit)
-	for _, trouble := range troubles {
-		r.Report.Notice(h.Label(), trouble)
-	}
+	r.tell(h.HostFacts, troubles)
 	r.setServing(h, err == nil && h.IsController())
 	return err
 }
@@ -139,7 +137,9 @@ func (r *run) restore(ctx context.Context, h *HostPlan) error {
 		return err
 	}
 	defer archive.Close()
-	return l.Restore(ctx, archive)
+	warnings, err := l.Restore(ctx, archive)
+	r.tell(h.HostFacts, warnings)
+	return err
 }
 
 func (r *run) join(ctx context.Context, h *HostPlan) (err error) {

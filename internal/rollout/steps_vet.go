@@ -59,9 +59,7 @@ func (r *run) vetHost(ctx context.Context, h *HostPlan) []*Problem {
 		return nil
 	}
 	warnings, err := l.Vet(ctx, h.Setup)
-	for _, warning := range warnings {
-		r.Report.Notice(h.Label(), warning)
-	}
+	r.tell(h.HostFacts, warnings)
 	if err != nil {
 		return []*Problem{problem(h.HostFacts, "", "%v", err).unlessForced()}
 	}

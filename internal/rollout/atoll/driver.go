@@ -1,0 +1,172 @@
+// Package atoll drives atoll's own nodes for the lifecycle engine.
+package atoll
+
+import (
+	"context"
+	"crypto/sha256"
+	"debug/buildinfo"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"strconv"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	k0s "atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/api/k0sctl/v1beta1"
+	"atoll.dev/atoll/internal/backup"
+	"atoll.dev/atoll/internal/controlplane/clusterconfig"
+	"atoll.dev/atoll/internal/pki"
+	"atoll.dev/atoll/internal/remote"
+	"atoll.dev/atoll/internal/rollout"
+	"atoll.dev/atoll/internal/rollout/kube"
+	"atoll.dev/atoll/internal/version"
+)
+
+const (
+	mainPackage  = "atoll.dev/atoll/cmd/atoll"
+	etcdPeerPort = 2380
+)
+
+// Driver installs atoll.
+type Driver struct {
+	// NormalArgs checks the arguments of `atoll install`, and returns those that it would store.
+	NormalArgs func([]string) ([]string, error)
+}
+
+// DefaultExecutable is the running one, even if its file has been replaced since.
+func (Driver) DefaultExecutable() string { return "/proc/self/exe" }
+
+// Version is that of the running executable.
+func (Driver) Version() string { return version.Atoll() }
+
+// Identify reads what the Go linker has noted in the file, and so works for any architecture.
+func (Driver) Identify(path string) (rollout.Build, error) {
+	const advice = "name an atoll executable, or remove the setting so that this one is uploaded"
+	info, err := buildinfo.ReadFile(path)
+	if err != nil {
+		return rollout.Build{}, errors.New("the file is not atoll; " + advice)
+	}
+	if info.Path != mainPackage {
+		return rollout.Build{}, fmt.Errorf("the file is %s and not atoll; %s", info.Path, advice)
+	}
+	var build rollout.Build
+	for _, setting := range info.Settings {
+		if setting.Key == "GOARCH" {
+			build.Arch = setting.Value
+		}
+	}
+	for _, dependency := range info.Deps {
+		if dependency.Path == "k8s.io/kubernetes" {
+			build.Kubernetes = dependency.Version
+		}
+	}
+	return build, nil
+}
+
+func parseConfig(config []byte) (*k0s.ClusterConfig, error) {
+	parsed, _, err := k0s.Parse("the controller's k0s.yaml", config)
+	return parsed, err
+}
+
+// Settings reads a k0s.yaml.
+func (Driver) Settings(config []byte, single bool) (rollout.Settings, error) {
+	parsed, err := parseConfig(config)
+	if err != nil {
+		return rollout.Settings{}, err
+	}
+	spec := parsed.Spec
+	if spec.Storage.Type == "" && single {
+		spec.Storage.Type = k0s.StorageKine
+	}
+	s := rollout.Settings{
+		Shape:         rollout.Shape{Storage: spec.Storage.Kind(), Pods: spec.Network.PodPrefix(), Services: spec.Network.ServicePrefix()},
+		OnlyOnAddress: spec.API.OnlyBindToAddress, APIPort: uint16(spec.API.Port),
+	}
+	s.Address, _ = netip.ParseAddr(spec.API.Address)
+	if host, port := spec.API.External(); host != "" {
+		s.External = net.JoinHostPort(host, strconv.Itoa(port))
+	} else if !single {
+		s.NodePorts = []uint16{s.APIPort, uint16(spec.Konnectivity.AgentPort)}
+	}
+	if !single && spec.Storage.Joinable() && s.External == "" {
+		s.PeerPorts = []uint16{uint16(spec.API.K0sAPIPort)}
+	}
+	if _, moved := spec.Storage.Etcd.ExtraArgs["listen-peer-urls"]; s.Storage == string(k0s.StorageEtcd) && !single && !moved {
+		s.PeerPorts = append(s.PeerPorts, etcdPeerPort)
+	}
+	return s, nil
+}
+
+// InspectBackup verifies an archive of atoll's or k0s's.
+func (Driver) InspectBackup(archive io.Reader) (rollout.Backup, error) {
+	summary, err := backup.Inspect(archive)
+	if err != nil {
+		return rollout.Backup{}, err
+	}
+	storage := k0s.Storage{Type: summary.Storage}
+	if parsed, err := parseConfig(summary.Config); err == nil {
+		storage.Kine = parsed.Spec.Storage.Kine
+	}
+	return rollout.Backup{
+		Digest: summary.Digest, ClusterID: clusterID(summary.CACert), Created: summary.Created, Config: summary.Config,
+		Shape: shape(storage.Kind(), summary.Network.PodCIDR, summary.Network.ServiceCIDR),
+	}, nil
+}
+
+func shape(storage, podCIDR, serviceCIDR string) rollout.Shape {
+	network := k0s.Network{PodCIDR: podCIDR, ServiceCIDR: serviceCIDR}
+	return rollout.Shape{Storage: storage, Pods: network.PodPrefix(), Services: network.ServicePrefix()}
+}
+
+// clusterID is derived from the key of the cluster's authority, which is the one thing that all its hosts and backups hold.
+func clusterID(caCert []byte) string {
+	cert, err := pki.ParseCert(caCert)
+	if err != nil {
+		return ""
+	}
+	sum := sha256.Sum256(cert.RawSubjectPublicKeyInfo)
+	return hex.EncodeToString(sum[:16])
+}
+
+// LiveConfigDiffers compares the ClusterConfig object with config. One that is still to be seeded will not differ.
+func (Driver) LiveConfigDiffers(ctx context.Context, api *kube.Client, config []byte) (bool, error) {
+	parsed, err := parseConfig(config)
+	if err != nil {
+		return false, err
+	}
+	live, err := api.Dynamic.Resource(clusterconfig.Resource).Namespace(clusterconfig.Namespace).Get(ctx, clusterconfig.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil && !clusterconfig.Matches(live, parsed), err
+}
+
+// SetLiveConfig replaces the settings in the ClusterConfig object.
+func (Driver) SetLiveConfig(ctx context.Context, api *kube.Client, config []byte) error {
+	parsed, err := parseConfig(config)
+	if err != nil {
+		return err
+	}
+	want, err := clusterconfig.Object(parsed)
+	if err != nil {
+		return err
+	}
+	objects := api.Dynamic.Resource(clusterconfig.Resource).Namespace(clusterconfig.Namespace)
+	live, err := objects.Get(ctx, clusterconfig.Name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	live.Object["spec"] = want.Object["spec"]
+	_, err = objects.Update(ctx, live, metav1.UpdateOptions{})
+	return err
+}
+
+// On returns atoll on one host.
+func (Driver) On(conn *remote.Host, host v1beta1.Host) rollout.Node {
+	return &node{conn: conn, host: host, dataDir: host.DataDir}
+}
