@@ -40,13 +40,12 @@ func newExport(f *sharedFlags) *cobra.Command {
 			case cmd.Flags().Changed("config"):
 				return errors.New("give a controller's address or --config, and not both")
 			}
-			ssh, err := parseSSH(args[0])
+			ssh, err := initFlags{keyPath: keyPath}.connection(args[0])
 			if err != nil {
 				return err
 			}
-			ssh.KeyPath = keyPath
 			cluster := v1beta1.Default()
-			cluster.Spec.Hosts = []v1beta1.Host{{Role: v1beta1.RoleController, SSH: &ssh}}
+			cluster.Spec.Hosts = []v1beta1.Host{{Role: v1beta1.RoleController, SSH: ssh}}
 			file, err := clusterfile.New(cluster, nil)
 			if err != nil {
 				return err
