@@ -32,6 +32,9 @@ func main() {
 		_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
 		os.Exit(server(args))
 	}
+	if name == "k0sctl" {
+		os.Exit(cli.RunK0sctl(args, os.Stdin, os.Stdout, os.Stderr))
+	}
 	if tool := strings.TrimPrefix(strings.TrimPrefix(name, "k0s-"), "atoll-"); tool == "kubectl" || tool == "ctr" {
 		args = append([]string{tool}, args...)
 	}
