@@ -31,7 +31,15 @@ type systemClient struct {
 var errSSHFailed = errors.New("the connection of ssh failed")
 
 func (d *Dialer) dialOpenSSH(ctx context.Context, target *OpenSSH) (transport, error) {
-	args, err := d.clientArgs(ctx, target)
+	c, err := d.openClient(ctx, withKnownHostsOverride(*target), 0)
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (d *Dialer) openClient(ctx context.Context, target OpenSSH, depth int) (*systemClient, error) {
+	args, jumps, err := d.clientArgs(ctx, &target)
 	if err != nil {
 		return nil, err
 	}
@@ -42,6 +50,10 @@ func (d *Dialer) dialOpenSSH(ctx context.Context, target *OpenSSH) (transport, e
 		}
 	}
 	err = c.logIn(ctx)
+	if err != nil && len(jumps) > 0 && depth < maxHops && strings.Contains(err.Error(), "Host key verification failed") {
+		d.meetJumpHosts(ctx, target.ConfigPath, jumps, depth)
+		err = c.logIn(ctx)
+	}
 	if err != nil && d.Ask != nil && strings.Contains(err.Error(), "Permission denied") {
 		// ssh asks by itself, so hosts take turns.
 		var release func()
@@ -55,6 +67,22 @@ func (d *Dialer) dialOpenSSH(ctx context.Context, target *OpenSSH) (transport, e
 		return nil, errors.Join(fmt.Errorf("ssh to %s: %w", c.address, err), c.close())
 	}
 	return c, nil
+}
+
+// meetJumpHosts gives jump hosts their first contact, as ssh passes none of our options on to them.
+// A login that fails, or a host that runs no commands, has had its key recorded all the same.
+func (d *Dialer) meetJumpHosts(ctx context.Context, configPath string, jumps []string, depth int) {
+	for i, spec := range jumps {
+		jump, err := parseJump(spec)
+		if err != nil {
+			return
+		}
+		target := OpenSSH{Address: jump.Address, User: jump.User, Port: jump.Port, ConfigPath: configPath, DisableMultiplexing: true}
+		if i > 0 {
+			target.Options = []Option{{"ProxyJump", strings.Join(jumps[:i], ",")}}
+		}
+		_, _ = d.openClient(ctx, target, depth+1)
+	}
 }
 
 func newSocketPath() (string, error) {
@@ -71,7 +99,10 @@ func (c *systemClient) spawn(own []string, line ...string) (*process, error) {
 	if !c.interactive {
 		own = append(own, "-o", "BatchMode=yes")
 	}
-	return spawn(helper("ssh", slices.Concat(own, c.args, []string{"--", c.address}, line)...))
+	cmd := helper("ssh", slices.Concat(own, c.args, []string{"--", c.address}, line)...)
+	// Away from the terminal, ssh survives Ctrl-C and can still carry the end of a command.
+	cmd.SysProcAttr.Setsid = !c.interactive
+	return spawn(cmd)
 }
 
 // logIn makes the first connection. If that is to be shared, it lasts as long as its shell's input: no longer than we do.
@@ -179,32 +210,4 @@ func (c *systemClient) close() error {
 		return nil
 	}
 	return os.RemoveAll(filepath.Dir(c.socket))
-}
-
-// clientLog is what ssh has told on its standard error.
-type clientLog struct {
-	// said is without the lines for debugging.
-	said     tail
-	hostKey  string
-	recorded bool
-}
-
-// readUntil reports whether a line with one of the signs came before the end.
-func (l *clientLog) readUntil(r *bufio.Reader, signs ...string) bool {
-	for {
-		line, err := r.ReadString('\n')
-		if slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(line, sign) }) {
-			return true
-		}
-		if key, found := strings.CutPrefix(line, "debug1: Server host key: "); found {
-			l.hostKey = strings.TrimSpace(key)
-		} else if strings.HasPrefix(line, "Warning: Permanently added") {
-			l.recorded = true
-		} else if !strings.HasPrefix(line, "debug") && !strings.HasPrefix(line, "OpenSSH_") {
-			fmt.Fprint(&l.said, line)
-		}
-		if err != nil {
-			return false
-		}
-	}
 }

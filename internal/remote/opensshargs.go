@@ -22,22 +22,22 @@ var fixedOptions = []Option{
 
 var optionName = regexp.MustCompile(`^[A-Za-z0-9]+$`)
 
-// clientArgs returns the arguments for every call of ssh to target.
-func (d *Dialer) clientArgs(ctx context.Context, target *OpenSSH) ([]string, error) {
-	args, err := d.declaredArgs(target)
+// clientArgs returns the arguments for every call of ssh to target, and the jump hosts on the way.
+func (d *Dialer) clientArgs(ctx context.Context, target *OpenSSH) (args, jumps []string, err error) {
+	args, err = d.declaredArgs(target)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	// ssh -G prints the settings that would hold, so our defaults replace none of the user's.
 	out, err := exec.CommandContext(ctx, "ssh", slices.Concat(args, []string{"-G", "--", target.Address})...).Output()
 	var exit *exec.ExitError
 	switch {
 	case errors.Is(err, exec.ErrNotFound):
-		return nil, errors.New("openSSH needs the program ssh: install OpenSSH's client, or use ssh in place of openSSH")
+		return nil, nil, errors.New("openSSH needs the program ssh: install OpenSSH's client, or use ssh in place of openSSH")
 	case errors.As(err, &exit):
-		return nil, withText(fmt.Errorf("ssh refuses the settings for %s", target.Address), strings.TrimSpace(string(exit.Stderr)))
+		return nil, nil, withText(fmt.Errorf("ssh refuses the settings for %s", target.Address), strings.TrimSpace(string(exit.Stderr)))
 	case err != nil:
-		return nil, err
+		return nil, nil, err
 	}
 	settings := strings.Split(string(out), "\n")
 	var fixed []string
@@ -55,7 +55,12 @@ func (d *Dialer) clientArgs(ctx context.Context, target *OpenSSH) ([]string, err
 	}
 	args = append(args, "-o", fmt.Sprintf("ServerAliveInterval=%.0f", max(1, d.heartbeat().Seconds())),
 		"-o", fmt.Sprintf("ServerAliveCountMax=%d", deadAfterBeats-1))
-	return append(fixed, args...), nil
+	for _, line := range settings {
+		if list, found := strings.CutPrefix(line, "proxyjump "); found {
+			jumps = strings.Split(list, ",")
+		}
+	}
+	return append(fixed, args...), jumps, nil
 }
 
 func (d *Dialer) declaredArgs(target *OpenSSH) (args []string, err error) {
@@ -89,9 +94,13 @@ func (d *Dialer) declaredArgs(target *OpenSSH) (args []string, err error) {
 			args = append(args, "-o", option.Name+"="+option.Value)
 		}
 	}
+	return args, nil
+}
+
+func withKnownHostsOverride(target OpenSSH) OpenSSH {
 	if file, set := knownHostsOverride(); set {
 		escaped := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%").Replace(file)
-		args = append(args, "-o", `UserKnownHostsFile="`+escaped+`"`)
+		target.Options = append(slices.Clip(target.Options), Option{"UserKnownHostsFile", `"` + escaped + `"`})
 	}
-	return args, nil
+	return target
 }

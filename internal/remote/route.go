@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/url"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -77,13 +77,15 @@ func (d *Dialer) route(ctx context.Context, target *SSH, defaultUser string, via
 	return h, nil
 }
 
+var jumpSpec = regexp.MustCompile(`^(?:ssh://)?(?:(.+)@)?(?:\[(.+)\]|([^:@]+))(?::(\d+))?$`)
+
 func parseJump(spec string) (*SSH, error) {
-	parsed, err := url.Parse("ssh://" + strings.TrimPrefix(strings.TrimSpace(spec), "ssh://"))
-	if err != nil {
+	parts := jumpSpec.FindStringSubmatch(spec)
+	if parts == nil {
 		return nil, fmt.Errorf("ProxyJump %q in ssh_config is not [user@]host[:port]", spec)
 	}
-	port, _ := strconv.Atoi(parsed.Port())
-	return &SSH{Address: parsed.Hostname(), User: parsed.User.Username(), Port: port}, nil
+	port, _ := strconv.Atoi(parts[4])
+	return &SSH{Address: parts[2] + parts[3], User: parts[1], Port: port}, nil
 }
 
 func knownHostsOverride() (file string, set bool) {
