@@ -2,6 +2,7 @@ package remote
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -102,27 +103,28 @@ func (l *Lock) keep(held context.Context, confirmed time.Time, d *Dialer) {
 	for {
 		_ = l.conn.SetDeadline(confirmed.Add(d.silenceLimit() - d.heartbeat()))
 		answers := make(chan error, 1)
+		var lost error
 		go func() { answers <- l.expect("held\n") }()
 		select {
 		case <-held.Done():
 			l.failure = l.letGo(answers)
 			return
-		case <-answers:
+		case lost = <-answers:
 			// The host speaks unasked only when the lock is gone.
 		case <-time.After(d.heartbeat()):
 			confirmed = time.Now()
 			_, _ = io.WriteString(l.conn, "\n")
-			if <-answers == nil {
+			if lost = <-answers; lost == nil {
 				continue
 			}
 		}
-		l.failure = errors.New("the host's lock was lost before its release")
+		l.failure = fmt.Errorf("the host's lock was lost before its release: %w", cmp.Or(lost, errLockFree))
 		close(l.lost)
 		return
 	}
 }
 
-var errLockFree = errors.New("the lock is free")
+var errLockFree = errors.New("the host has freed it")
 
 func (l *Lock) expect(wanted string) error {
 	answer, err := l.answers.ReadString('\n')
