@@ -17,7 +17,7 @@ const quotes = yaml.SingleQuotedStyle | yaml.DoubleQuotedStyle
 func (n Node) Merge(others ...Node) Node {
 	root := n.node
 	for _, other := range others {
-		root = n.doc.file.merge(root, other.node, n.path)
+		root = n.doc.file.merge(root, other.withoutAnchorHolders(), n.path)
 	}
 	line, _ := n.doc.nearest(n.path)
 	merged := n.doc.file.newDocument(root)
@@ -85,24 +85,23 @@ func textNode(text string, line int) *yaml.Node {
 // Tree returns a copy of the node in one fixed form: keys sorted, and without
 // comments, aliases or "x-" keys that held anchors. Values keep their text.
 // A key that is given twice is recorded in the File.
-func (n Node) Tree() *yaml.Node {
-	tree := n.doc.file.plain(n.node, n.path)
-	for _, e := range n.doc.file.entries(mappingOrEmpty(n.node), n.path) {
-		if strings.HasPrefix(strings.ToLower(e.key), "x-") && contains(e.value, func(n *yaml.Node) bool { return n.Anchor != "" }) {
-			RemoveKey(tree, e.key)
-		}
-	}
-	return tree
-}
+func (n Node) Tree() *yaml.Node { return n.doc.file.plain(n.withoutAnchorHolders(), n.path) }
 
 // YAML returns Tree as text.
 func (n Node) YAML() []byte { return encode(n.Tree()) }
 
-func mappingOrEmpty(n *yaml.Node) *yaml.Node {
-	if n = resolve(n); n.Kind == yaml.MappingNode {
-		return n
+func (n Node) withoutAnchorHolders() *yaml.Node {
+	section := resolve(n.node)
+	if section.Kind != yaml.MappingNode {
+		return section
 	}
-	return &yaml.Node{Kind: yaml.MappingNode}
+	all := n.doc.file.entries(section, n.path)
+	return mappingOf(slices.DeleteFunc(all, func(e entry) bool { return HoldsAnchors(e.key, e.value) }), section.Line)
+}
+
+// HoldsAnchors reports whether a top-level key is there only for its anchors.
+func HoldsAnchors(key string, value *yaml.Node) bool {
+	return strings.HasPrefix(strings.ToLower(key), "x-") && contains(value, func(n *yaml.Node) bool { return n.Anchor != "" })
 }
 
 func (f *File) plain(n *yaml.Node, path Path) *yaml.Node {

@@ -37,7 +37,7 @@ func ControllerConfig(base []byte, address netip.Addr, role v1beta1.Role) ([]byt
 	return append([]byte(GeneratedHeader), withHeaders(tree)...), nil
 }
 
-// SharedConfig turns one controller's k0s.yaml into a base for all, by removing its own addresses.
+// SharedConfig turns one controller's k0s.yaml into a base for ControllerConfig that suits any other.
 func SharedConfig(k0sYAML []byte) ([]byte, error) {
 	_, tree, err := parseConfig(k0sYAML)
 	if err != nil {

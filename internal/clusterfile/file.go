@@ -103,15 +103,16 @@ func load(inputs []input, source Source) (*File, error) {
 	remarks, err := docs.Result()
 	refusal := &yamldoc.Error{}
 	failed := errors.As(err, &refusal)
+	var causes []yamldoc.Finding
 	for _, remark := range remarks {
 		// An unset variable is often the reason for another problem.
 		if remark.Kind == yamldoc.Unsupported || failed && slices.Contains(aboutVariables, remark) {
-			refusal.Problems = append(refusal.Problems, remark)
+			causes = append(causes, remark)
 		} else {
 			f.Notices = append(f.Notices, remark)
 		}
 	}
-	if len(refusal.Problems) > 0 {
+	if refusal.Problems = append(causes, refusal.Problems...); len(refusal.Problems) > 0 {
 		slices.SortStableFunc(refusal.Problems, func(a, b yamldoc.Finding) int {
 			return cmp.Or(cmp.Compare(indexOf(inputs, a.File), indexOf(inputs, b.File)), cmp.Compare(a.Line, b.Line))
 		})

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"atoll.dev/atoll/api/yamldoc"
 )
 
 const redacted = "REDACTED"
@@ -37,7 +39,7 @@ func (r redactor) document(document *yaml.Node) {
 	for _, root := range document.Content {
 		rest := &yaml.Node{Kind: yaml.MappingNode}
 		for pair := range slices.Chunk(root.Content, 2) {
-			if root.Kind == yaml.MappingNode && holdsAnchors(pair[0], pair[1]) {
+			if root.Kind == yaml.MappingNode && yamldoc.HoldsAnchors(pair[0].Value, pair[1]) {
 				holders = append(holders, pair[1])
 			} else {
 				rest.Content = append(rest.Content, pair...)
@@ -57,12 +59,6 @@ func (r redactor) document(document *yaml.Node) {
 			*comment = replaceSpans(*comment, append(spans, envValues("", *comment)...), func(string) string { return redacted })
 		}
 	})
-}
-
-func holdsAnchors(key, value *yaml.Node) bool {
-	found := false
-	eachNode(value, func(n *yaml.Node, _ bool) { found = found || n.Anchor != "" })
-	return found && strings.HasPrefix(strings.ToLower(key.Value), "x-")
 }
 
 // blankUnreached hides values that nothing uses: only its use tells whether a value is a secret.
