@@ -64,8 +64,20 @@ linters:
           deny:
             - { pkg: atoll.dev/atoll/internal/controlplane, desc: &down "imports point down, from features to host, pki and supervise" }
             - { pkg: atoll.dev/atoll/internal/worker, desc: *down }
+            - { pkg: atoll.dev/atoll/internal/rollout, desc: *down }
             - { pkg: atoll.dev/atoll/internal/lab$, desc: *down }
             - { pkg: atoll.dev/atoll/internal/lab/, desc: *down }
+        remote-knows-only-ssh:
+          files: ["**/internal/remote/**"]
+          deny:
+            - { pkg: atoll.dev/atoll/api/, desc: &ssh "remote runs commands and sends files, and knows nothing of clusters" }
+            - { pkg: atoll.dev/atoll/internal/rollout, desc: *ssh }
+        engine-knows-no-distribution:
+          files: ["**/internal/rollout/*.go", "**/internal/rollout/kube/**", "**/internal/rollout/machine/**", "!$test"]
+          deny:
+            - { pkg: atoll.dev/atoll/internal/controlplane, desc: &driver "the engine reaches a distribution only through its Driver" }
+            - { pkg: atoll.dev/atoll/internal/worker, desc: *driver }
+            - { pkg: atoll.dev/atoll/internal/rollout/atoll, desc: *driver }
 
   exclusions:
     rules:

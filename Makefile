@@ -11,6 +11,7 @@ LAB := atoll
 PORT := 8080
 PKG := ./...
 RUN :=
+COUNT := 1
 E2E_TIMEOUT := 40m
 
 SHELL := bash
@@ -28,7 +29,7 @@ IMAGES := .build/images
 # sources lists the files in some directories, tests excepted.
 sources = $(filter-out %_test.go,$(shell find $(1) -type f))
 
-.PHONY: build up down test lint vet unit e2e fresh-clone test-tools images debian-root env clean FORCE
+.PHONY: build up down test lint vet unit e2e bench fresh-clone test-tools images debian-root env clean FORCE
 
 build: bin/atoll
 
@@ -126,6 +127,9 @@ $(IMAGES)/debian-root.tar: hack/debian-root.sh hack/debian-root-customize.sh
 	@mkdir -p $(@D)
 	hack/debian-root.sh $@
 
+.build/debs/shells/complete: hack/fetch-packages.sh
+	hack/fetch-packages.sh $(@D) busybox tcsh
+
 ## A local cluster
 
 up: bin/atoll $(IMAGES)/nginx.tar
@@ -154,14 +158,21 @@ vet: .build/toolchain
 	go vet $(PKG)
 
 # With -vet=off, because go test's own vet would analyse all of Kubernetes a second time.
-unit: test-tools $(PAYLOAD) $(LICENSES) .build/debs/nginx/complete
+unit: test-tools $(PAYLOAD) $(LICENSES) .build/debs/nginx/complete .build/debs/shells/complete debian-root
 	@hack/as-root.sh true
 	packages=$$(go list $(PKG) | grep -v '/test/e2e$$'); \
 	go test -vet=off -exec "'$(CURDIR)/hack/as-root.sh'" $$packages
 
-e2e: export E2E_RUN := $(value RUN)
+e2e bench: export E2E_RUN := $(value RUN)
+e2e bench: export ATOLL_BINARY := $(abspath bin/atoll)
+e2e bench: export ATOLL_IMAGES := $(abspath $(IMAGES))
+
 e2e: test-tools bin/atoll images debian-root
-	ATOLL_BINARY='$(abspath bin/atoll)' ATOLL_IMAGES='$(abspath $(IMAGES))' hack/e2e.sh $(E2E_TIMEOUT) "$$E2E_RUN"
+	hack/e2e.sh $(E2E_TIMEOUT) "$$E2E_RUN"
+
+bench: test-tools bin/atoll images debian-root
+	@hack/as-root.sh true
+	go test -vet=off -timeout $(E2E_TIMEOUT) -run '^$$' -bench "$${E2E_RUN:-.}" -benchtime 1x -count $(COUNT) -exec "'$(CURDIR)/hack/as-root.sh'" ./test/e2e
 
 fresh-clone:
 	hack/test-fresh-clone.sh

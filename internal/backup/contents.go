@@ -185,13 +185,14 @@ func readSettings(config []byte) (settings, error) {
 	return file.Spec, nil
 }
 
-// StorageBackend names the kind of database that kine used.
-func (s Summary) StorageBackend() v1beta1.KineBackend {
-	if s.HasDatastore {
-		return v1beta1.KineSQLite
+// StorageKind names the datastore that the cluster had, as v1beta1.Storage.Kind does.
+func (s Summary) StorageKind() string {
+	storage := v1beta1.Storage{Type: s.Storage}
+	if !s.HasDatastore {
+		settings, _ := readSettings(s.Config)
+		storage.Kine.DataSource = settings.Storage.Kine.DataSource
 	}
-	settings, _ := readSettings(s.Config)
-	return v1beta1.Kine{DataSource: settings.Storage.Kine.DataSource}.Backend()
+	return storage.Kind()
 }
 
 func (c *contents) checkKeys(s Summary) error {

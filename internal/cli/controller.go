@@ -105,12 +105,18 @@ func (f *controllerFlags) flagOptions(cmd *cobra.Command, log *slog.Logger) (nod
 	}
 	if !o.EnableWorker && !o.Single {
 		for _, name := range append(podFlags, "no-taints") {
-			if cmd.Flags().Changed(name) {
+			if cmd.Flags().Changed(name) && (name != "kubelet-extra-args" || !onlyNamesHost(cmd.Flag(name).Value.String())) {
 				log.Warn("--" + name + " is for a host that runs pods, which this one does only with --enable-worker")
 			}
 		}
 	}
 	return o, errors.Join(problems...)
+}
+
+// onlyNamesHost reports whether the kubelet's flags only set the name, which a controller without pods takes too.
+func onlyNamesHost(kubeletArgs string) bool {
+	words, _ := cmdline.Split(kubeletArgs)
+	return len(words) == 1 && strings.HasPrefix(words[0], "--hostname-override=")
 }
 
 func (f *controllerFlags) loadConfig(cmd *cobra.Command, log *slog.Logger) (*v1beta1.ClusterConfig, error) {

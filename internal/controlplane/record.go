@@ -34,16 +34,8 @@ type record struct {
 }
 
 func (p *Plane) shape() joinapi.Shape {
-	storage := string(p.spec.Storage.Type)
-	if p.spec.Storage.Type == v1beta1.StorageKine {
-		storage = kineOn(p.spec.Storage.Kine.Backend())
-	} else if !p.managesEtcd() {
-		storage = "external etcd"
-	}
-	return joinapi.Shape{Storage: storage, PodCIDR: p.spec.Network.PodPrefix().String(), ServiceCIDR: p.spec.Network.ServicePrefix().String()}
+	return joinapi.Shape{Storage: p.spec.Storage.Kind(), PodCIDR: p.spec.Network.PodPrefix().String(), ServiceCIDR: p.spec.Network.ServicePrefix().String()}
 }
-
-func kineOn(backend v1beta1.KineBackend) string { return "kine on " + string(backend) }
 
 func (p *Plane) loadRecord() (record, error) {
 	data, err := os.ReadFile(p.Paths.ClusterFile())
@@ -59,9 +51,9 @@ func (p *Plane) loadRecord() (record, error) {
 	r = record{Name: p.Hostname, Shape: p.shape()}
 	switch etcd, sqlite := p.etcd().HasData(), p.kine().HasData(); {
 	case etcd && !sqlite:
-		r.Shape.Storage, r.established = string(v1beta1.StorageEtcd), true
+		r.Shape.Storage, r.established = v1beta1.KindEtcd, true
 	case sqlite && !etcd:
-		r.Shape.Storage, r.established = kineOn(v1beta1.KineSQLite), true
+		r.Shape.Storage, r.established = v1beta1.KindSQLite, true
 	case err == nil:
 		return r, fmt.Errorf("%s is damaged, and there is no local datastore to rebuild it from; put it back from a backup, "+
 			"or delete it if the storage settings and ranges are those that the cluster had", p.Paths.ClusterFile())

@@ -17,8 +17,8 @@ func placement(file *clusterfile.File, facts *Facts, h *HostPlan) Placement {
 
 // planCluster plans what is not on any one host.
 func (p *planner) planCluster() {
-	if declared := p.file.Cluster; len(declared.Controllers()) == 2 && declared.Tolerates() == 0 {
-		p.notice("", "two controllers tolerate no failure: the API stops when either does; use one or three")
+	if warning := p.file.Cluster.LayoutWarning(); warning != "" {
+		p.notice("", "%s", warning)
 	}
 	if len(p.file.Cluster.Controllers()) == 0 {
 		p.add(&Problem{Field: "spec.hosts", Message: "no controller would remain; `atoll cluster reset` removes a whole cluster"})

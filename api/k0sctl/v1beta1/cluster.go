@@ -131,6 +131,14 @@ func (c *Cluster) Controllers() []Host {
 	return controllers
 }
 
+// LayoutWarning is empty unless the controllers are more fragile than fewer would be.
+func (c *Cluster) LayoutWarning() string {
+	if len(c.Controllers()) == 2 && c.Tolerates() == 0 {
+		return "two controllers tolerate no failure, as etcd stops when either does; declare one or three"
+	}
+	return ""
+}
+
 // Tolerates returns how many controllers can fail while the API keeps working.
 func (c *Cluster) Tolerates() int {
 	spare := max(0, len(c.Controllers())-1)

@@ -34,7 +34,7 @@ func revisionBump(created time.Time) uint64 {
 func (o Options) buildDatastore(ctx context.Context, s backup.Summary) error {
 	switch {
 	case !s.HasDatastore:
-		o.Warn(fmt.Sprintf("the cluster's objects are not in this backup; the controller needs its %s database as well", s.StorageBackend()))
+		o.Warn(fmt.Sprintf("the cluster's objects are not in this backup; the controller needs its database (%s) as well", s.StorageKind()))
 		return nil
 	case s.Storage == v1beta1.StorageEtcd:
 		return o.buildEtcd(revisionBump(s.Created))

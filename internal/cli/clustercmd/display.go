@@ -37,8 +37,8 @@ type activity struct {
 	sent, total int64
 }
 
-func isTerminal[T any](stream T) bool {
-	file, ok := any(stream).(*os.File)
+func isTerminal(out io.Writer) bool {
+	file, ok := out.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 

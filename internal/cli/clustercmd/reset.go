@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -58,18 +59,19 @@ func (f *sharedFlags) confirmReset(ctx context.Context, cmd *cobra.Command, name
 			printHooks(out, h.Host, v1beta1.ActionReset)
 		}
 	}
+	keyboard, isFile := cmd.InOrStdin().(*os.File)
 	switch {
 	case f.dryRun:
 		return errOnlyListed
 	case f.options.Force:
 		return nil
-	case !isTerminal(cmd.InOrStdin()):
+	case !isFile || !isTerminal(keyboard):
 		return errors.New("nothing was changed, as there is no terminal to ask on; give --force to go ahead")
 	}
 	fmt.Fprint(cmd.ErrOrStderr(), "Type the cluster's name to go ahead: ")
 	answers := make(chan string, 1)
 	go func() {
-		answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
+		answer, _ := bufio.NewReader(keyboard).ReadString('\n')
 		answers <- strings.TrimSpace(answer)
 	}()
 	select {

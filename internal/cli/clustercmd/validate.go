@@ -28,8 +28,8 @@ func newValidate(checkInstallArgs func([]string) error) *cobra.Command {
 			for _, missing := range file.MissingSources() {
 				fmt.Fprintln(cmd.ErrOrStderr(), "Warning:", missing)
 			}
-			if cluster := file.Cluster; len(cluster.Controllers()) == 2 && cluster.Tolerates() == 0 {
-				fmt.Fprintln(cmd.ErrOrStderr(), "Warning: two controllers tolerate no failure, as etcd stops when either does; declare one or three")
+			if warning := file.Cluster.LayoutWarning(); warning != "" {
+				fmt.Fprintln(cmd.ErrOrStderr(), "Warning:", warning)
 			}
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), validSummary(file.Cluster))
 			return err

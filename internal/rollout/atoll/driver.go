@@ -96,7 +96,7 @@ func (Driver) Settings(config []byte, single bool) (rollout.Settings, error) {
 	if !single && spec.Storage.Joinable() && s.External == "" {
 		s.PeerPorts = []uint16{uint16(spec.API.K0sAPIPort)}
 	}
-	if _, moved := spec.Storage.Etcd.ExtraArgs["listen-peer-urls"]; s.Storage == string(k0s.StorageEtcd) && !single && !moved {
+	if _, moved := spec.Storage.Etcd.ExtraArgs["listen-peer-urls"]; s.Storage == k0s.KindEtcd && !single && !moved {
 		s.PeerPorts = append(s.PeerPorts, etcdPeerPort)
 	}
 	return s, nil
@@ -108,13 +108,9 @@ func (Driver) InspectBackup(archive io.Reader) (rollout.Backup, error) {
 	if err != nil {
 		return rollout.Backup{}, err
 	}
-	storage := k0s.Storage{Type: summary.Storage}
-	if parsed, err := parseConfig(summary.Config); err == nil {
-		storage.Kine = parsed.Spec.Storage.Kine
-	}
 	return rollout.Backup{
 		Digest: summary.Digest, ClusterID: clusterID(summary.CACert), Created: summary.Created, Config: summary.Config,
-		Shape: shape(storage.Kind(), summary.Network.PodCIDR, summary.Network.ServiceCIDR),
+		Shape: shape(summary.StorageKind(), summary.Network.PodCIDR, summary.Network.ServiceCIDR),
 	}, nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	k0s "atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
 	"atoll.dev/atoll/internal/controlplane/joinapi"
 	"atoll.dev/atoll/internal/host/service"
@@ -175,7 +176,7 @@ func readIdentity(i *rollout.Installation, controller bool, disk sections) {
 		i.Shape = shape(record.Cluster.Storage, record.Cluster.PodCIDR, record.Cluster.ServiceCIDR)
 	}
 	// What is left of a controller whose datastore is gone cannot carry the cluster on.
-	if local := record.Cluster.Storage == "etcd" || record.Cluster.Storage == "kine on sqlite"; local && record.ClusterID != "" && !disk.has("etcd/member", "db/state.db") {
+	if local := record.Cluster.Storage == k0s.KindEtcd || record.Cluster.Storage == k0s.KindSQLite; local && record.ClusterID != "" && !disk.has("etcd/member", "db/state.db") {
 		i.Member, i.LostData = false, true
 	}
 }
