@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -91,6 +92,9 @@ func configTarget(configOut, archive string, s backup.Summary) string {
 }
 
 func writeRestoredConfig(cmd *cobra.Command, s backup.Summary, target string) (err error) {
+	if target == os.DevNull {
+		return nil
+	}
 	text := s.Config
 	if len(text) == 0 {
 		defaults := v1beta1.Default().ForPrinting(false)
@@ -112,15 +116,32 @@ func writeRestoredConfig(cmd *cobra.Command, s backup.Summary, target string) (e
 		_, err := cmd.OutOrStdout().Write(text)
 		return err
 	}
-	// A rename would replace /dev/null, or the link that /dev/stdout is.
+	// A rename would replace a device, or the link that /dev/stdout is.
 	if info, err := os.Lstat(target); err == nil && !info.Mode().IsRegular() {
 		return explainConfigOut(os.WriteFile(target, text, 0o600))
+	}
+	if err := setAside(cmd, target, text); err != nil {
+		return explainConfigOut(err)
 	}
 	if err := errors.Join(os.MkdirAll(filepath.Dir(target), 0o755), durable.WriteFile(target, text, 0o600)); err != nil {
 		return explainConfigOut(err)
 	}
 	fmt.Fprintln(cmd.ErrOrStderr(), "The backup's config is in", target)
 	return nil
+}
+
+// setAside keeps a file that has other content than text, and never over one that was kept before.
+func setAside(cmd *cobra.Command, file string, text []byte) error {
+	present, _ := os.ReadFile(file)
+	if len(present) == 0 || bytes.Equal(present, text) {
+		return nil
+	}
+	for kept := file + ".old"; ; kept += ".old" {
+		if earlier, err := os.ReadFile(kept); err != nil || bytes.Equal(earlier, present) {
+			warnOn(cmd)(fmt.Sprintf("%s differs from the backup's config, and is kept as %s", file, kept))
+			return durable.WriteFile(kept, present, 0o600)
+		}
+	}
 }
 
 func explainConfigOut(err error) error {

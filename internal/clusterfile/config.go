@@ -27,12 +27,11 @@ func ControllerConfig(base []byte, address netip.Addr, role v1beta1.Role) ([]byt
 	if err != nil {
 		return nil, err
 	}
-	own := cmp.Or(config.Spec.API.Address, address.String())
-	set(tree, own, "spec", "api", "address")
+	set(tree, cmp.Or(config.Spec.API.Address, address.String()), "spec", "api", "address")
 	// On a single host, a peer address would turn the default of SQLite into etcd.
 	storage := config.Spec.Storage
 	if (storage.Type == k0s.StorageEtcd || storage.Type == "" && role != v1beta1.RoleSingle) && storage.Etcd.ExternalCluster == nil {
-		set(tree, own, "spec", "storage", "etcd", "peerAddress")
+		set(tree, address.String(), "spec", "storage", "etcd", "peerAddress")
 	}
 	return append([]byte(GeneratedHeader), withHeaders(tree)...), nil
 }

@@ -26,7 +26,7 @@ func TestControllerConfig(t *testing.T) {
 		{"{kind: Cluster, spec: {API: null, storage: {etcd: {peeraddress: 192.0.2.1}}}}", v1beta1.RoleControllerWorker, api + peer},
 		{"spec: {storage: {type: etcd}}", v1beta1.RoleSingle, api + peer + "    type: etcd\n"},
 		{"spec: {storage: {type: kine}}", v1beta1.RoleController, api + "  storage:\n    type: kine\n"},
-		{"spec: {api: {address: 192.0.2.1}}", v1beta1.RoleController, strings.ReplaceAll(api+peer, ".7", ".1")},
+		{"spec: {api: {address: 192.0.2.1}}", v1beta1.RoleController, strings.ReplaceAll(api, ".7", ".1") + peer},
 		{"spec: {api: {extraArgs: {b: &v 1.10, a: *v}}} # note", v1beta1.RoleSingle, api + "    extraArgs:\n      a: 1.10\n      b: 1.10\n"},
 		{
 			"spec: {storage: {etcd: {externalCluster: {etcdPrefix: a, endpoints: ['http://e']}}}}", v1beta1.RoleController,

@@ -12,6 +12,14 @@ import (
 //go:embed testdata/secrets.yaml
 var secretsFile string
 
+func TestMask(t *testing.T) {
+	file := must(loadText(secretsFile, variables{"FIRST": "192.0.2.10", "PORT": "2222", "PASSWORD": "SECRET99 #x"}))(t)
+	got := file.Mask("join SECRET99 #x 192.0.2.10 --token=abc API_KEY=(hidden)")
+	if want := "join REDACTED 192.0.2.10 --token=REDACTED API_KEY=(hidden)"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestExport(t *testing.T) {
 	env := variables{"FIRST": "192.0.2.10", "PORT": "2222", "PASSWORD": "SECRET99 #x"}
 	original := must(loadText(secretsFile, env))(t)

@@ -30,6 +30,7 @@ const (
 	EndpointReconciler = "endpoint-reconciler"
 	Konnectivity       = "konnectivity-server"
 	KubeProxy          = "kube-proxy"
+	MetricsServer      = "metrics-server"
 	NetworkProvider    = "network-provider"
 	NodeRole           = "node-role"
 	SystemRBAC         = "system-rbac"
@@ -41,7 +42,7 @@ const (
 func Optional() []string {
 	return []string{
 		"applier-manager", "autopilot", ControlAPI, CoreDNS, CSRApprover, EndpointReconciler, "helm", Konnectivity,
-		ControllerManager, KubeProxy, Scheduler, "metrics-server", NetworkProvider, NodeRole, SystemRBAC,
+		ControllerManager, KubeProxy, Scheduler, MetricsServer, NetworkProvider, NodeRole, SystemRBAC,
 		"update-prober", "windows-node", WorkerConfig,
 	}
 }

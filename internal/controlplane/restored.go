@@ -10,6 +10,7 @@ import (
 	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/backup"
 	"atoll.dev/atoll/internal/backup/adopt"
+	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/controlplane/joinapi"
 	"atoll.dev/atoll/internal/host/layout"
 	"atoll.dev/atoll/internal/supervise"
@@ -80,12 +81,16 @@ func (p *Plane) finishRestore(ctx context.Context, g *supervise.Group) error {
 	if err != nil {
 		return err
 	}
-	keepCalico := p.spec.Network.Provider != v1beta1.ProviderKubeRouter
+	runs := adopt.BuiltIn{
+		PodNetwork: p.spec.Network.Provider == v1beta1.ProviderKubeRouter && !p.Disabled.Has(component.NetworkProvider),
+		Proxy:      !p.spec.Network.KubeProxy.Disabled && !p.Disabled.Has(component.KubeProxy),
+		DNS:        !p.Disabled.Has(component.CoreDNS), Tunnel: !p.Disabled.Has(component.Konnectivity), Metrics: !p.Disabled.Has(component.MetricsServer),
+	}
 	for _, step := range []struct {
 		due *bool
 		run func(context.Context) error
 	}{
-		{&todo.RetireK0s, func(ctx context.Context) error { return cluster.RetireK0s(ctx, keepCalico) }},
+		{&todo.RetireK0s, func(ctx context.Context) error { return cluster.RetireK0s(ctx, runs) }},
 		{&todo.ReplaceControllers, func(ctx context.Context) error { return cluster.ReplaceControllers(ctx, p.Name()) }},
 	} {
 		if !*step.due {

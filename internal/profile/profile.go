@@ -76,9 +76,12 @@ type PodNetwork struct {
 	Hairpin bool `json:"hairpin"`
 }
 
+// ConfigMapPrefix starts the name of every published profile.
+const ConfigMapPrefix = "worker-config-"
+
 // ConfigMapName carries the Kubernetes release, so that nodes of two releases can run side by side.
 func ConfigMapName(profile string) string {
-	return "worker-config-" + profile + "-" + version.KubernetesMinor()
+	return ConfigMapPrefix + profile + "-" + version.KubernetesMinor()
 }
 
 // Encode returns the form that is published and cached.

@@ -69,6 +69,14 @@ func TestPut(t *testing.T) {
 			wantEqual(t, read(t, "/home/ops/-f"), "home")
 		})
 
+		t.Run("a link is replaced", func(t *testing.T) {
+			write(t, "/srv/theirs", "same")
+			must(t, os.Symlink("theirs", "/srv/link"))
+			before := stat(t, h, "/srv/theirs")
+			put(t, h, File{Path: "/srv/link", Content: Bytes([]byte("same")), Mode: 0o777}, true)
+			wantEqual(t, stat(t, h, "/srv/theirs"), before)
+		})
+
 		t.Run("refusals leave the old file", func(t *testing.T) {
 			write(t, "/srv/kept", "old")
 			putError(t, h, File{Path: "/srv/kept", Content: Bytes(text(9 << 20)), User: "nobody-at-all"}, "invalid user")

@@ -81,7 +81,7 @@ func (a *Access) Kubeconfig(ctx context.Context, naming kube.Naming) ([]byte, er
 	if err != nil {
 		return nil, onHost(a.Host, err)
 	}
-	settings, err := a.s.Driver.Settings(a.Host.Installed.Setup.Config, a.Host.Role == v1beta1.RoleSingle)
+	settings, err := a.s.Driver.Settings(a.Host.Installed.Setup.Config, a.Host.Host)
 	if err != nil {
 		return nil, onHost(a.Host, err)
 	}
@@ -110,6 +110,9 @@ func (a *Access) Backup(withImages bool, save func(archive io.Reader) error) err
 		return onHost(h, err)
 	}
 	defer s.Report.Idle(h.Label(), "")
+	if err := s.hooks(s.ctx, h, v1beta1.ActionConnect, v1beta1.After); err != nil {
+		return onHost(h, err)
+	}
 	return s.explain(onHost(h, s.around(s.ctx, h, v1beta1.ActionBackup, func() error {
 		s.Report.Doing(h.Label(), "taking the backup")
 		archive, sink := io.Pipe()

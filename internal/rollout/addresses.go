@@ -20,6 +20,17 @@ func (f *Facts) controllers() []*HostFacts {
 	return filter(f.Hosts, func(h *HostFacts) bool { return h.staying() && h.IsController() })
 }
 
+// front returns the host:port at which nodes look for the API, if that is no controller's own, and the field that gives it.
+func (f *Facts) front() (hostPort, field string) {
+	switch addr := f.Settings.Address; {
+	case f.Settings.External != "":
+		return f.Settings.External, "externalAddress"
+	case addr.IsValid() && !slices.ContainsFunc(f.controllers(), func(h *HostFacts) bool { _, own := h.address(addr); return own }):
+		return netip.AddrPortFrom(addr, f.Settings.APIPort).String(), "address"
+	}
+	return "", ""
+}
+
 // ports lists what one host must reach on a controller that has addr.
 func (f *Facts) ports(from, to *HostFacts, addr netip.Addr) []netip.AddrPort {
 	var ports []uint16

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"path"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/util/version"
 
@@ -34,6 +35,9 @@ func (p *planner) checkChanges(h *HostPlan) {
 		p.add(problem(h.HostFacts, "", "its datastore is gone, and only its keys are left; run `atoll stop` and `atoll reset` there, "+
 			"then apply again, with --restore-from if no other controller has the data"))
 	}
+	if h.IsController() && slices.ContainsFunc(h.Files, func(f File) bool { return f.Path == h.ConfigPath() }) {
+		p.add(problem(h.HostFacts, "files", "%s is written by apply itself; move that file's content to spec.k0s.config", h.ConfigPath()))
+	}
 	if !have.Member {
 		return
 	}
@@ -54,7 +58,7 @@ func (p *planner) checkChanges(h *HostPlan) {
 		}
 	}
 	if h.Upload && !p.options.AllowDowngrade {
-		p.checkVersion(h, have.Version, h.Executable.Kubernetes)
+		p.checkVersion(h, cmp.Or(have.RunningVersion, have.Version), h.Executable.Kubernetes)
 	}
 }
 

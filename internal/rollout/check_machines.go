@@ -143,9 +143,16 @@ func (p *planner) checkNetwork(h *HostPlan) {
 			p.add(unreached(h, to, failed))
 		}
 	}
-	if external, err := netip.ParseAddrPort(settings.External); err == nil && h.Reach[external] == Silent && len(p.Hosts) > 1 {
-		p.add((&Problem{Host: h.Label(), Field: configField.Key("api").Key("externalAddress"),
-			Message: "it cannot reach " + settings.External + "; correct externalAddress, or start the balancer there first"}).unlessForced())
+	if front, field := p.facts.front(); h.FrontReach == Silent && len(p.Hosts) > 1 {
+		p.add((&Problem{Host: h.Label(), Field: configField.Key("api").Key(field),
+			Message: "it cannot reach " + front + "; correct spec.api." + field + ", or start the balancer there first"}).unlessForced())
+	}
+	if h.Action == Join && h.RunsPods() && p.facts.Cluster != nil {
+		for _, node := range p.facts.Cluster.Nodes {
+			if node.Address == h.Address && node.Address.IsValid() && node.Name != h.Name() {
+				p.add(problem(h.HostFacts, "hostname", "the cluster knows %s as the node %s; set hostname to that name, or run `kubectl delete node %[2]s`", h.Address, node.Name))
+			}
+		}
 	}
 }
 

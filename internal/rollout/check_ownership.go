@@ -51,6 +51,14 @@ func checkOwnership(hosts []*HostFacts, name, formerName string) []*Problem {
 func (p *planner) checkOrigin() {
 	holders := filter(p.facts.Hosts, (*HostFacts).holdsCluster)
 	members := filter(p.facts.Hosts, func(h *HostFacts) bool { return h.ClusterID() != "" })
+	for _, h := range holders {
+		vouches := func(other *HostFacts) bool { return other.Record.ClusterID == h.ClusterID() }
+		if h.Record.ClusterID != "" && !slices.ContainsFunc(p.facts.Hosts, vouches) {
+			p.add(problem(h, "", "it runs another cluster than the one that was applied here, as after the loss of its data; to go back, run "+
+				"`atoll stop` and `atoll reset` there and apply with --restore-from; to keep the new one, delete %s there", RecordPath))
+			return
+		}
+	}
 	if backup := p.facts.Backup; backup != nil {
 		p.checkRestore(backup, holders, members)
 		return

@@ -19,8 +19,8 @@ type Driver interface {
 	Version() string
 	// Identify proves that a local file is the distribution's executable.
 	Identify(path string) (Build, error)
-	// Settings reads a cluster's config, which may be nil. It is pure.
-	Settings(config []byte, single bool) (Settings, error)
+	// Settings reads a cluster's config, which may be nil, and the flags of one of its controllers. It is pure.
+	Settings(config []byte, controller v1beta1.Host) (Settings, error)
 	// Setup says what a host must have. It is pure.
 	Setup(Placement) (Setup, error)
 	// InspectBackup verifies a whole archive.
@@ -29,6 +29,10 @@ type Driver interface {
 	// LiveConfigDiffers and SetLiveConfig serve clusters that keep their config in the API.
 	LiveConfigDiffers(ctx context.Context, api *kube.Client, config []byte) (bool, error)
 	SetLiveConfig(ctx context.Context, api *kube.Client, config []byte) error
+
+	// NodeKeys returns the key by which the cluster knows each node, and Admit makes it know one more.
+	NodeKeys(context.Context, *kube.Client) (map[string]string, error)
+	Admit(context.Context, *kube.Client, Installation) error
 
 	// On returns the distribution on one host.
 	On(*remote.Host, v1beta1.Host) Node
@@ -130,8 +134,8 @@ type Setup struct {
 type Installation struct {
 	// Foreign says what else owns the host. Then nothing more is known, and nothing may be done.
 	Foreign string
-	// Version is that of an executable that works there, if there is one.
-	Version string
+	// Version is that of an executable that works there, if there is one. RunningVersion is the daemon's.
+	Version, RunningVersion string
 
 	// Service says whether Setup is that of an installed service.
 	Service, Enabled, Running bool
@@ -149,6 +153,8 @@ type Installation struct {
 	Name    string
 	Address netip.Addr
 	Shape   Shape
+	// NodeKey identifies the key that a worker has joined with.
+	NodeKey string
 	// Controllers are the host:port pairs at which a worker looks for the API.
 	Controllers []string
 	// Troubles are the running daemon's own complaints.

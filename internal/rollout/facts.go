@@ -45,6 +45,8 @@ type HostFacts struct {
 	Unreadable error
 	// Reach says how each controller's ports look from here.
 	Reach map[netip.AddrPort]Reach
+	// FrontReach is that of the address in front of them, if there is one.
+	FrontReach Reach
 }
 
 // ClusterID is empty on a host that belongs to no cluster. The record speaks
@@ -113,7 +115,9 @@ const (
 type ClusterFacts struct {
 	Nodes   []kube.Node
 	Members []Member
-	Applied kube.Applied
+	// NodeKeys are by name, as in Installation.
+	NodeKeys map[string]string
+	Applied  kube.Applied
 	// StaleManifests are the file's other documents that the cluster lacks, or has otherwise.
 	StaleManifests []*unstructured.Unstructured
 	// LiveConfigDiffers is set if the config in the API is not the file's.

@@ -68,19 +68,24 @@ func Environment(values map[string]string) []string {
 	return variables
 }
 
-// HookLines lists the hooks that a run of the plan would call on a host, such as "install.before: COMMAND".
-func (h *HostPlan) HookLines() []string {
-	var actions []v1beta1.Action
+// ownHooks returns the action whose hooks surround the change to a host that stays, if there is one.
+func (h *HostPlan) ownHooks() v1beta1.Action {
 	switch {
-	case h.Action == Remove:
-		actions = []v1beta1.Action{v1beta1.ActionReset}
 	case h.Reset:
 	case h.isNew():
-		actions = []v1beta1.Action{v1beta1.ActionApply, v1beta1.ActionInstall}
+		return v1beta1.ActionInstall
 	case h.Upload:
-		actions = []v1beta1.Action{v1beta1.ActionApply, v1beta1.ActionUpgrade}
-	default:
-		actions = []v1beta1.Action{v1beta1.ActionApply}
+		return v1beta1.ActionUpgrade
+	}
+	return ""
+}
+
+func (h *HostPlan) hookLines() []string {
+	var actions []v1beta1.Action
+	if h.Action == Remove {
+		actions = []v1beta1.Action{v1beta1.ActionReset}
+	} else if !h.Reset {
+		actions = []v1beta1.Action{v1beta1.ActionApply, h.ownHooks()}
 	}
 	var lines []string
 	add := func(action v1beta1.Action, stage v1beta1.Stage) {

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"atoll.dev/atoll/api/k0sctl/v1beta1"
 	"atoll.dev/atoll/internal/clusterfile"
 	"atoll.dev/atoll/internal/remote"
 	"atoll.dev/atoll/internal/rollout/kube"
@@ -37,7 +36,7 @@ func (s *session) observe(ctx context.Context) (*Facts, error) {
 	if f.Config, err = clusterConfig(s.File, f); err != nil {
 		return nil, err
 	}
-	if f.Settings, err = s.Driver.Settings(f.Config, s.hosts[0].Role == v1beta1.RoleSingle); err != nil {
+	if f.Settings, err = s.Driver.Settings(f.Config, append(s.cluster().Controllers(), s.hosts[0])[0]); err != nil {
 		return nil, err
 	}
 	var wait sync.WaitGroup
@@ -145,6 +144,11 @@ func clusterConfig(file *clusterfile.File, f *Facts) ([]byte, error) {
 	if f.Backup != nil {
 		return clusterfile.SharedConfig(f.Backup.Config)
 	}
+	// Somebody has placed one beforehand.
+	if hosts := f.controllers(); len(hosts) > 0 && len(bytes.TrimSpace(hosts[0].Installed.Setup.Config)) > 0 {
+		config, err := clusterfile.SharedConfig(hosts[0].Installed.Setup.Config)
+		return config, onHost(hosts[0], err)
+	}
 	return nil, nil
 }
 
@@ -158,13 +162,15 @@ func (s *session) observeReach(ctx context.Context, f *Facts) {
 				targets = append(targets, f.ports(from, to, candidate.Addr())...)
 			}
 		}
-		if external, err := netip.ParseAddrPort(f.Settings.External); err == nil {
-			targets = append(targets, external)
+		var wait sync.WaitGroup
+		defer wait.Wait()
+		if front, _ := f.front(); front != "" {
+			wait.Go(func() { from.FrontReach = dial(ctx, s.link(from).conn, front) })
 		}
 		var mu sync.Mutex
 		from.Reach = map[netip.AddrPort]Reach{}
 		return each(targets, 0, func(target netip.AddrPort) error {
-			reach := dial(ctx, s.link(from).conn, target)
+			reach := dial(ctx, s.link(from).conn, target.String())
 			mu.Lock()
 			defer mu.Unlock()
 			from.Reach[target] = reach
@@ -173,10 +179,10 @@ func (s *session) observeReach(ctx context.Context, f *Facts) {
 	})
 }
 
-func dial(ctx context.Context, from *remote.Host, target netip.AddrPort) Reach {
+func dial(ctx context.Context, from *remote.Host, target string) Reach {
 	ctx, cancel := context.WithTimeout(ctx, dialLimit)
 	defer cancel()
-	conn, err := from.DialContext(ctx, "tcp", target.String())
+	conn, err := from.DialContext(ctx, "tcp", target)
 	switch {
 	case err == nil:
 		_ = conn.Close()
@@ -201,6 +207,9 @@ func (s *session) observeCluster(ctx context.Context, controller *HostFacts, con
 	if c.Members, err = l.Members(ctx, api); err != nil {
 		return nil, err
 	}
+	if c.NodeKeys, err = s.Driver.NodeKeys(ctx, api); err != nil {
+		return nil, err
+	}
 	if c.Applied, err = api.Applied(ctx); err != nil && !errors.Is(err, kube.ErrDamaged) {
 		return nil, err
 	}
@@ -209,7 +218,7 @@ func (s *session) observeCluster(ctx context.Context, controller *HostFacts, con
 			c.StaleManifests = append(c.StaleManifests, object)
 		}
 	}
-	if s.cluster().Spec.K0s.DynamicConfig && s.File.HasK0sConfig() {
+	if declaresLiveConfig(s.File) {
 		c.LiveConfigDiffers, err = s.Driver.LiveConfigDiffers(ctx, api, config)
 		return c, err
 	}

@@ -59,6 +59,8 @@ type HostPlan struct {
 	Action Action
 	// Changes say it in words. There are none if the host is as declared.
 	Changes []Change
+	// HookLines are the hooks that would run, such as "install.before: COMMAND". They hold no secrets.
+	HookLines []string
 
 	// Upload is set if the executable is to be sent, and Send lists the other files.
 	Upload bool
@@ -67,6 +69,8 @@ type HostPlan struct {
 	Drain bool
 	// Repoint is set on a worker that knows none of the controllers.
 	Repoint bool
+	// Admit is set on a worker of this cluster that the cluster has no record of.
+	Admit bool
 	// OldNode and OldMember are what the cluster has under this host's name or address, and is to forget.
 	OldNode   string
 	OldMember *Member
@@ -126,6 +130,7 @@ func NewPlan(file *clusterfile.File, facts *Facts, driver Driver, options Option
 	}
 	p.checkNames()
 	p.checkClocks()
+	p.checkSpareVote()
 	for _, h := range p.hosts(func(h *HostPlan) bool { return h.staying() || h.Upload || h.Unreadable != nil }) {
 		p.checkMachine(h)
 		if h.staying() {
@@ -134,10 +139,25 @@ func NewPlan(file *clusterfile.File, facts *Facts, driver Driver, options Option
 		}
 	}
 	p.sortProblems()
+	p.describeHosts()
 	if len(p.Problems) == 0 {
 		p.Stages = p.stages()
 	}
 	return p.Plan
+}
+
+// describeHosts completes what is shown of each host, and takes the secrets out of it.
+func (p *planner) describeHosts() {
+	for _, h := range p.Hosts {
+		for _, line := range h.hookLines() {
+			h.HookLines = append(h.HookLines, p.file.Mask(line))
+		}
+		for _, change := range h.Changes {
+			for i, line := range change.Lines {
+				change.Lines[i] = p.file.Mask(line)
+			}
+		}
+	}
 }
 
 // placeHosts chooses the addresses, the controllers' first so that the others can follow them.

@@ -38,16 +38,44 @@ func (p *planner) planCluster() {
 
 // planLiveConfig lets the file win only where it has changed, so that an edit in the API is not undone in passing.
 func (p *planner) planLiveConfig() {
-	if !p.facts.Cluster.LiveConfigDiffers {
-		return
-	}
-	p.setLiveConfig = slices.ContainsFunc(p.Hosts, func(h *HostPlan) bool {
-		return h.staying() && h.holdsCluster() && !bytes.Equal(h.Installed.Setup.Config, h.Setup.Config)
+	differs := p.facts.Cluster.LiveConfigDiffers
+	p.setLiveConfig = declaresLiveConfig(p.file) && slices.ContainsFunc(p.Hosts, func(h *HostPlan) bool {
+		return h.Record.ConfigUnsent || differs && h.getsNewConfig()
 	})
 	if p.setLiveConfig {
 		p.Changes = append(p.Changes, Change{Summary: "replace the dynamic config with the file's"})
-	} else {
+	} else if differs {
 		p.notice("", "the dynamic config differs from spec.k0s.config, and stays as it is until that changes; `atoll cluster config edit` shows it")
+	}
+}
+
+func declaresLiveConfig(file *clusterfile.File) bool {
+	return file.Cluster.Spec.K0s.DynamicConfig && file.HasK0sConfig()
+}
+
+func (h *HostPlan) getsNewConfig() bool {
+	return h.staying() && h.holdsCluster() && !bytes.Equal(h.Installed.Setup.Config, h.Setup.Config)
+}
+
+// checkSpareVote refuses a restart that would stop a datastore which is meant to survive one.
+func (p *planner) checkSpareVote() {
+	if p.facts.Cluster == nil {
+		return
+	}
+	var voters int
+	var dead []string
+	for _, member := range filter(p.facts.Cluster.Members, func(m Member) bool { return m.Seat != "" }) {
+		// One that is listed is started or dismissed before any restart.
+		if voters++; !member.Alive && slices.Contains(p.Strays, member.Name) {
+			dead = append(dead, member.Name)
+		}
+	}
+	if len(dead) == 0 || voters-len(dead)-1 > voters/2 {
+		return
+	}
+	for _, h := range p.hosts(taking(true, []Action{Restart, Upgrade})) {
+		p.add(problem(h.HostFacts, "", "its restart would stop the API, as the controller %s is down; bring that back, or list it with `reset: true`",
+			strings.Join(dead, " and ")).unlessForced())
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"atoll.dev/atoll/api/k0sctl/v1beta1"
 	"atoll.dev/atoll/internal/rollout/kube"
 )
 
@@ -89,7 +90,7 @@ func (p *planner) planEntry(h *HostPlan, founds bool) {
 	}
 	h.Action = Join
 	// A host that has begun to join holds the keys that the cluster knows it by.
-	if h.Installed.ClusterID == "" {
+	if begun := h.Installed.ClusterID != "" || h.Installed.Running && h.Record.Pending != nil; !begun {
 		p.planSuccession(h)
 	}
 	h.change("join as %s", h.Name())
@@ -140,6 +141,13 @@ func (p *planner) planMember(h *HostPlan, restart bool) {
 	if h.Record.Cluster != p.file.Cluster.Metadata.Name || h.Record.ClusterID != h.ClusterID() {
 		h.change("record that it belongs to %s", p.file.Cluster.Metadata.Name)
 	}
+	if cluster := p.facts.Cluster; cluster != nil && !h.IsController() && cluster.NodeKeys[h.Name()] != h.Installed.NodeKey {
+		if _, same := h.address(node.Address); node.Ready && !same {
+			p.add(problem(h.HostFacts, "", "another machine, at %s, has become the node %s; remove one of them with `reset: true`", node.Address, node.Name))
+		}
+		h.Admit = true
+		h.change("admit it again, as the cluster does not know its key")
+	}
 	switch {
 	case h.Upload && h.Installed.Running && (h.Serves || !h.IsController()):
 		h.Action = Upgrade
@@ -159,6 +167,9 @@ func (p *planner) planMember(h *HostPlan, restart bool) {
 	case restart:
 		h.Action = Restart
 		h.change("restart the service; pods keep running")
+	case h.Installed.RunningVersion != "" && h.Installed.RunningVersion != h.Installed.Version:
+		h.Action = Restart
+		h.change("restart the service, which runs %s while its executable is %s", h.Installed.RunningVersion, h.Installed.Version)
 	case h.Record.Pending != nil:
 		h.Action = Restart
 		h.change("restart the service, to finish a change that was cut off")
@@ -183,7 +194,11 @@ func (p *planner) planRemoval(h *HostPlan) {
 		_, same := h.address(addr)
 		return same || h.ClusterID() != "" || !alive
 	}
-	if node, found := p.facts.Cluster.node(h.Name()); found && mine(node.Address, node.Ready) {
+	// The Node and the member of a name that another host takes over are that one's to clear away.
+	succeeded := func(role func(v1beta1.Host) bool) bool {
+		return slices.ContainsFunc(p.Hosts, func(other *HostPlan) bool { return other.staying() && role(other.Host) && other.Name() == h.Name() })
+	}
+	if node, found := p.facts.Cluster.node(h.Name()); found && mine(node.Address, node.Ready) && !succeeded(v1beta1.Host.RunsPods) {
 		h.OldNode, h.Address = node.Name, cmp.Or(h.Address, node.Address)
 		if h.Drain = p.file.Cluster.Spec.Options.Drain.Enabled && !h.Record.Removing; h.Drain {
 			h.change("drain the node")
@@ -191,7 +206,7 @@ func (p *planner) planRemoval(h *HostPlan) {
 		h.change("delete the Node %s", node.Name)
 	}
 	declared, _ := netip.ParseAddr(h.PrivateAddress)
-	if member, found := p.member(h.Name(), cmp.Or(h.Address, declared)); found && mine(member.Address, member.Alive) && !p.staysAs(member) {
+	if member, found := p.member(h.Name(), cmp.Or(h.Address, declared)); found && mine(member.Address, member.Alive) && !p.staysAs(member) && !succeeded(v1beta1.Host.IsController) {
 		h.OldMember = &member
 		h.change("dismiss the controller %s", member.Name)
 	}

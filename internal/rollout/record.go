@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 
+	"atoll.dev/atoll/api/k0sctl/v1beta1"
 	"atoll.dev/atoll/internal/remote"
 	"atoll.dev/atoll/internal/rollout/kube"
 )
@@ -26,6 +27,8 @@ type Record struct {
 	Restored string `json:"restored,omitempty"`
 	// Pending is set while the daemon may be running with other files than those on disk.
 	Pending *Pending `json:"pending,omitempty"`
+	// ConfigUnsent is set while the API lacks a dynamic config that this controller's file has been given.
+	ConfigUnsent bool `json:"configUnsent,omitempty"`
 	// Removing is set once the host has been drained for good.
 	Removing bool `json:"removing,omitempty"`
 }
@@ -34,6 +37,8 @@ type Record struct {
 type Pending struct {
 	// Marks are those that were declared before.
 	Marks kube.Marks `json:"marks,omitzero"`
+	// Hooks names the action whose after hooks are still to run.
+	Hooks v1beta1.Action `json:"hooks,omitempty"`
 	// Drained is set if the change has cordoned the node, and WasCordoned if somebody had done so before.
 	Drained     bool `json:"drained,omitempty"`
 	WasCordoned bool `json:"wasCordoned,omitempty"`

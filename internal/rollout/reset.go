@@ -50,6 +50,9 @@ func (s *session) reset(ctx context.Context, confirm func([]*HostFacts) error) e
 }
 
 func (s *session) resetHost(ctx context.Context, h *HostFacts) error {
+	if err := s.hooks(ctx, h, v1beta1.ActionConnect, v1beta1.After); err != nil {
+		return err
+	}
 	if err := s.hooks(ctx, h, v1beta1.ActionReset, v1beta1.Before); err != nil {
 		return err
 	}

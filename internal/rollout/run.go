@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
 	"atoll.dev/atoll/internal/rollout/kube"
@@ -89,7 +90,7 @@ func (r *run) hostStep(step Step) func(context.Context, *HostPlan) error {
 		HooksBefore: hooks(v1beta1.Before), HooksAfter: hooks(v1beta1.After),
 		FoundCluster: r.found, JoinControllers: r.join, JoinWorkers: r.join,
 		StartControllers: r.restart, RollControllers: r.restart, StartWorkers: r.restart, RollWorkers: r.restart,
-		DismissDead: r.dismiss, RepointWorkers: r.repoint, SettleHosts: r.settle, AwaitNodes: r.awaitNode,
+		DismissDead: r.dismiss, AdmitWorkers: r.admit, RepointWorkers: r.repoint, SettleHosts: r.settle, AwaitNodes: r.awaitNode,
 		CordonLeavers: r.cordonLeaver, RemoveWorkers: r.remove, RemoveControllers: r.remove,
 	}[step]
 }
@@ -132,8 +133,14 @@ func (r *run) withAPI(ctx context.Context, call func(context.Context, *kube.Clie
 
 func (r *run) setLiveConfig(ctx context.Context) error {
 	r.Report.Doing("", "replacing the dynamic config")
-	return r.withAPI(ctx, func(ctx context.Context, api *kube.Client) error {
+	if err := r.withAPI(ctx, func(ctx context.Context, api *kube.Client) error {
 		return r.Driver.SetLiveConfig(ctx, api, r.plan.Facts.Config)
+	}); err != nil {
+		return err
+	}
+	return each(r.plan.hosts(func(h *HostPlan) bool { return h.Record.ConfigUnsent }), 0, func(h *HostPlan) error {
+		h.Record.ConfigUnsent = false
+		return onHost(h.HostFacts, r.save(ctx, h))
 	})
 }
 
@@ -153,10 +160,20 @@ func (r *run) rememberFile(ctx context.Context) error {
 }
 
 func (r *run) awaitNode(ctx context.Context, h *HostPlan) error {
-	if node, _ := r.plan.Facts.Cluster.node(h.Name()); !node.Ready || h.Action != Keep {
+	node, _ := r.plan.Facts.Cluster.node(h.Name())
+	if !node.Ready || h.Action != Keep {
 		r.Report.Doing(h.Label(), "waiting for the node to be Ready")
 	}
-	err := r.withAPI(ctx, func(ctx context.Context, api *kube.Client) error { return api.CheckReady(ctx, h.Name()) })
+	// A Node stays Ready for a while after its kubelet has gone, and in a backup for ever.
+	var stale time.Time
+	if h.Action != Keep {
+		stale = node.Heartbeat
+	} else if h.Repoint || len(h.Installed.Troubles) > 0 {
+		if _, err := r.link(h.HostFacts).Await(ctx, r.WaitLimit); err != nil {
+			return err
+		}
+	}
+	err := r.withAPI(ctx, func(ctx context.Context, api *kube.Client) error { return api.CheckReady(ctx, h.Name(), stale) })
 	if err != nil {
 		return fmt.Errorf("after %s: %w; `atoll status` on the host says more", r.WaitLimit, err)
 	}

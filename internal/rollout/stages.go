@@ -30,6 +30,7 @@ const (
 	DismissDead       Step = "dismiss the dead controllers"
 	JoinControllers   Step = "join the controllers"
 	RollControllers   Step = "restart the controllers"
+	AdmitWorkers      Step = "admit the workers that the cluster does not know"
 	RepointWorkers    Step = "point the workers at the controllers"
 	StartWorkers      Step = "start the stopped workers"
 	JoinWorkers       Step = "join the workers"
@@ -72,8 +73,12 @@ func (p *planner) stages() []Stage {
 	on(UploadFiles, options.Concurrency.Uploads, func(h *HostPlan) bool { return len(h.Send) > 0 })
 	on(HooksBefore, limit, hooked(v1beta1.Before))
 	on(FoundCluster, 1, controllers(Found, Restore))
-	// All together, since none is ready before a majority runs. One that is to leave may be needed for that.
-	on(StartControllers, 0, func(h *HostPlan) bool {
+	startAtOnce := 1
+	if p.Blind {
+		// None is ready before a majority runs. One that is to leave may be needed for that.
+		startAtOnce = 0
+	}
+	on(StartControllers, startAtOnce, func(h *HostPlan) bool {
 		return h.IsController() && h.Action == Start || p.Blind && h.Reset && h.holdsCluster()
 	})
 	once(SetLiveConfig, p.setLiveConfig)
@@ -81,6 +86,7 @@ func (p *planner) stages() []Stage {
 	on(DismissDead, 1, func(h *HostPlan) bool { return h.OldMember != nil && (!h.OldMember.Alive || h.Action == Join) })
 	on(JoinControllers, 1, controllers(Join))
 	on(RollControllers, 1, controllers(Restart, Upgrade))
+	on(AdmitWorkers, 1, func(h *HostPlan) bool { return h.Admit })
 	on(RepointWorkers, limit, func(h *HostPlan) bool { return h.Repoint })
 	on(StartWorkers, limit, workers(Start))
 	on(JoinWorkers, limit, workers(Join))

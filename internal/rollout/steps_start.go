@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,17 +13,15 @@ import (
 
 // begin records that a change is under way.
 func (r *run) begin(ctx context.Context, h *HostPlan) error {
-	if h.Record.Pending != nil && h.Record.Cluster == r.cluster().Metadata.Name && h.Record.ClusterID == h.ClusterID() {
-		return nil
-	}
-	pending := h.Record.Pending
-	if pending == nil {
-		pending = &Pending{Marks: h.formerMarks()}
+	if h.Record.Pending == nil {
+		h.Record.Pending = &Pending{Marks: h.formerMarks()}
 	}
 	if !h.Installed.Member {
 		h.Record.Restored = ""
 	}
-	h.Record.Cluster, h.Record.ClusterID, h.Record.Pending = r.cluster().Metadata.Name, h.ClusterID(), pending
+	h.Record.Pending.Hooks = cmp.Or(h.Record.Pending.Hooks, h.ownHooks())
+	h.Record.ConfigUnsent = h.Record.ConfigUnsent || r.plan.Blind && declaresLiveConfig(r.File) && h.getsNewConfig()
+	h.Record.Cluster, h.Record.ClusterID = r.cluster().Metadata.Name, h.ClusterID()
 	return r.save(ctx, h)
 }
 
@@ -30,7 +29,7 @@ func (r *run) save(ctx context.Context, h *HostPlan) error {
 	return writeRecord(ctx, r.link(h.HostFacts).conn, h.Record)
 }
 
-// settle ends a change: it brings the Node up to date, opens it again, and records whose the host is.
+// settle ends a change: it brings the Node up to date, opens it again, runs the hooks that are due, and records whose the host is.
 func (r *run) settle(ctx context.Context, h *HostPlan) error {
 	name, pending := h.Name(), h.Record.Pending
 	if h.RunsPods() && (!h.isNew() || h.Action == Restore) {
@@ -45,6 +44,11 @@ func (r *run) settle(ctx context.Context, h *HostPlan) error {
 			return err
 		}
 		if err := r.uncordon(ctx, h, pending.WasCordoned); err != nil {
+			return err
+		}
+	}
+	if pending != nil {
+		if err := r.hooks(ctx, h.HostFacts, pending.Hooks, v1beta1.After); err != nil {
 			return err
 		}
 	}
@@ -78,34 +82,35 @@ func (r *run) launch(ctx context.Context, h *HostPlan, activity string) error {
 // enter brings a new host up. prepare returns how it is to start for the first time.
 func (r *run) enter(ctx context.Context, h *HostPlan, activity string, prepare func() (first Setup, token string, err error)) error {
 	l := r.link(h.HostFacts)
-	return r.around(ctx, h.HostFacts, v1beta1.ActionInstall, func() error {
-		r.Report.Doing(h.Label(), "installing")
-		if err := r.begin(ctx, h); err != nil {
-			return err
-		}
-		if err := r.swap(ctx, h); err != nil {
-			return err
-		}
-		first, token, err := prepare()
-		if err != nil {
-			return err
-		}
-		if err := l.Install(ctx, first, token); err != nil {
-			return err
-		}
-		if err := r.launch(ctx, h, activity); err != nil {
-			return err
-		}
-		// From here on the host needs no token, and one that loses its data waits for a new one rather than found a cluster.
-		if err := l.Install(ctx, h.Setup, ""); err != nil {
-			return err
-		}
-		if err := r.settle(ctx, h); err != nil {
-			return err
-		}
-		r.Report.Idle(h.Label(), fmt.Sprintf("running as %s at %s (%s)", h.Name(), h.Address, h.AddressReason))
-		return nil
-	})
+	if err := r.hooks(ctx, h.HostFacts, v1beta1.ActionInstall, v1beta1.Before); err != nil {
+		return err
+	}
+	r.Report.Doing(h.Label(), "installing")
+	if err := r.begin(ctx, h); err != nil {
+		return err
+	}
+	if err := r.swap(ctx, h); err != nil {
+		return err
+	}
+	first, token, err := prepare()
+	if err != nil {
+		return err
+	}
+	if err := l.Install(ctx, first, token); err != nil {
+		return err
+	}
+	if err := r.launch(ctx, h, activity); err != nil {
+		return err
+	}
+	// From here on the host needs no token, and one that loses its data waits for a new one rather than found a cluster.
+	if err := l.Install(ctx, h.Setup, ""); err != nil {
+		return err
+	}
+	if err := r.settle(ctx, h); err != nil {
+		return err
+	}
+	r.Report.Idle(h.Label(), fmt.Sprintf("running as %s at %s (%s)", h.Name(), h.Address, h.AddressReason))
+	return nil
 }
 
 func (r *run) found(ctx context.Context, h *HostPlan) error {
@@ -172,44 +177,58 @@ func (r *run) join(ctx context.Context, h *HostPlan) (err error) {
 func (r *run) restart(ctx context.Context, h *HostPlan) error {
 	l := r.link(h.HostFacts)
 	if h.Reset {
-		// It is only wanted for its vote. If it has none any more, the others come up without it.
-		_ = l.Start(ctx)
+		return r.wakeLeaver(ctx, h)
+	}
+	if err := r.hooks(ctx, h.HostFacts, h.ownHooks(), v1beta1.Before); err != nil {
+		return err
+	}
+	if err := r.begin(ctx, h); err != nil {
+		return err
+	}
+	if h.Drain {
+		if err := r.drainForUpgrade(ctx, h); err != nil {
+			return err
+		}
+	}
+	if err := r.swap(ctx, h); err != nil {
+		return err
+	}
+	if err := l.Install(ctx, h.Setup, ""); err != nil {
+		return err
+	}
+	if err := r.launch(ctx, h, "restarting"); err != nil {
+		return err
+	}
+	// The next host is not touched unless this one is as well as it was.
+	if node, _ := r.plan.Facts.Cluster.node(h.Name()); node.Ready && r.cluster().Spec.Options.Wait.Enabled {
+		if err := r.awaitNode(ctx, h); err != nil {
+			return err
+		}
+	}
+	if err := r.settle(ctx, h); err != nil {
+		return err
+	}
+	r.Report.Idle(h.Label(), "restarted")
+	return nil
+}
+
+// wakeLeaver starts a controller that is to leave, for its vote or for its data.
+func (r *run) wakeLeaver(ctx context.Context, h *HostPlan) error {
+	l := r.link(h.HostFacts)
+	err := l.Start(ctx)
+	// If it has no vote any more, the others come up without it.
+	if len(r.plan.hosts(func(other *HostPlan) bool { return other.staying() && other.holdsCluster() })) > 0 {
 		return nil
 	}
-	change := func() error {
-		if err := r.begin(ctx, h); err != nil {
-			return err
-		}
-		if h.Drain {
-			if err := r.drainForUpgrade(ctx, h); err != nil {
-				return err
-			}
-		}
-		if err := r.swap(ctx, h); err != nil {
-			return err
-		}
-		if err := l.Install(ctx, h.Setup, ""); err != nil {
-			return err
-		}
-		if err := r.launch(ctx, h, "restarting"); err != nil {
-			return err
-		}
-		// The next host is not touched unless this one is as well as it was.
-		if node, _ := r.plan.Facts.Cluster.node(h.Name()); node.Ready && r.cluster().Spec.Options.Wait.Enabled {
-			if err := r.awaitNode(ctx, h); err != nil {
-				return err
-			}
-		}
-		if err := r.settle(ctx, h); err != nil {
-			return err
-		}
-		r.Report.Idle(h.Label(), "restarted")
-		return nil
+	if err == nil {
+		_, err = l.Await(ctx, r.WaitLimit)
 	}
-	if h.Upload {
-		return r.around(ctx, h.HostFacts, v1beta1.ActionUpgrade, change)
-	}
-	return change()
+	return err
+}
+
+func (r *run) admit(ctx context.Context, h *HostPlan) error {
+	r.Report.Doing(h.Label(), "admitting it again")
+	return r.withAPI(ctx, func(ctx context.Context, api *kube.Client) error { return r.Driver.Admit(ctx, api, h.Installed) })
 }
 
 func (r *run) repoint(ctx context.Context, h *HostPlan) error {

@@ -26,8 +26,7 @@ const (
 	repointPoll    = 500 * time.Millisecond
 )
 
-// repointing keeps a node away from its former controllers, which may come back, until
-// its profile lists the new one. Just after a restore the profile is still the old one.
+// repointing keeps a node away from its former controllers, which may come back, until it has the new one's profile.
 type repointing struct {
 	// Server and Former are host:port pairs.
 	Server string   `json:"server"`
@@ -132,6 +131,11 @@ func (w *Worker) followRepointing(g *supervise.Group) {
 			w.aim.Lock()
 			w.aimAt(w.servers)
 			w.aim.Unlock()
+			attempt, cancel := context.WithTimeout(ctx, freshProfileWait)
+			if fresh, err := w.fetchProfile(attempt); err == nil {
+				w.endRepointing(r, fresh)
+			}
+			cancel()
 		}
 	})
 }
@@ -147,17 +151,22 @@ func (w *Worker) aimBalancer(p profile.Profile) {
 }
 
 func (w *Worker) aimAt(servers []string) {
-	r, repointed := readRepointing(w.Identity.Files)
-	switch {
-	case !repointed:
-		w.balancer.Set(servers)
-	case slices.Contains(servers, r.Server):
-		w.balancer.Repoint(r.Server, servers)
-		// Until the cached profile lists it too, a restart would go back to the former controllers.
-		if cached, _ := w.cachedProfile(); slices.Contains(cached.APIServers, r.Server) {
-			_ = os.Remove(w.Identity.Repointed)
-		}
-	default:
+	if r, repointed := readRepointing(w.Identity.Files); repointed {
 		w.balancer.Repoint(r.Server, slices.DeleteFunc(slices.Clone(servers), func(server string) bool { return slices.Contains(r.Former, server) }))
+	} else {
+		w.balancer.Set(servers)
+	}
+}
+
+// endRepointing takes the profile that the new controller has served. Until the node runs with that and
+// has cached it, it would go back to the former controllers, at once or at its next start.
+func (w *Worker) endRepointing(r repointing, fresh profile.Profile) {
+	w.aim.Lock()
+	defer w.aim.Unlock()
+	cached, _ := w.cachedProfile()
+	current, _ := readRepointing(w.Identity.Files)
+	if current.Server == r.Server && slices.Equal(fresh.APIServers, w.servers) && slices.Equal(fresh.APIServers, cached.APIServers) {
+		_ = os.Remove(w.Identity.Repointed)
+		w.aimAt(w.servers)
 	}
 }

@@ -74,7 +74,11 @@ func TestRepoint(t *testing.T) {
 	hosttest.WantText(t, start(former), former)
 	hosttest.Must(t, repoint(restored))
 	hosttest.WantText(t, start(former), restored)
+	marker, _ := readRepointing(files)
+	w.endRepointing(marker, profile.Profile{APIServers: []string{restored}})
+	hosttest.WantText(t, start(former), restored)
 	hosttest.WantText(t, start(restored), restored)
+	w.endRepointing(marker, profile.Profile{APIServers: []string{restored}})
 	// From here on the profile rules again, and may give the former address to a new controller.
 	hosttest.WantText(t, start(former), former)
 }

@@ -54,6 +54,7 @@ func TestApplyConverges(t *testing.T) {
 		{"AdvertisesOnlyTheClustersNetwork", s.advertisesOnlyTheClustersNetwork},
 		{"FlagsFilesAndHooks", s.flagsFilesAndHooks},
 		{"Drift", s.drift},
+		{"ForgottenWorker", s.forgottenWorker},
 		{"Lock", s.lock},
 		{"ExportAndStaleCopy", s.exportAndStaleCopy},
 		{"AnotherClustersHost", s.anotherClustersHost},
@@ -216,6 +217,16 @@ func (s *converging) drift(t *testing.T) {
 	s.desk.changesNothing(t, s.controller, s.w1, s.w2)
 }
 
+// forgottenWorker is what a restore makes of one that joined after the backup.
+func (s *converging) forgottenWorker(t *testing.T) {
+	s.kubectl(t, "delete", "node", "w2")
+	s.kubectl(t, "-n", "kube-system", "delete", "configmap", "atoll-node.w2", "--ignore-not-found")
+	s.desk.apply(t, "w2: admitting it again", "w2: Ready")
+	awaitHealthy(t, s.controller, s.w2)
+	must(t, containing(s.kubectl(t, "-n", "kube-system", "get", "configmap", "atoll-node.w2", "-o", "yaml"), "198.51.100.5"))
+	s.kubectl(t, "rollout", "status", "deployment/web", "--timeout", patience.String())
+}
+
 func (s *converging) lock(t *testing.T) {
 	s.fields["c"] = []string{`hooks: {apply: {before: ["touch /run/held; until [ -e /run/go-on ]; do sleep 0.1; done"]}}`}
 	s.declare(t)
@@ -279,7 +290,7 @@ func (s *converging) newExecutable(t *testing.T) {
 	check := untouched(t, s.controller)
 	s.desk.apply(t, "w1: draining", "w1: restarted")
 	check()
-	s.w1.sh(t, `cd /home/sue; ! grep -q rebuilt before; grep -q rebuilt after; tail -c 8 "/proc/$(systemctl show -P MainPID k0sworker)/exe" | grep -q rebuilt`)
+	s.w1.sh(t, `cd /home/sue; test -s before; if grep -q rebuilt before; then exit 1; fi; grep -q rebuilt after; tail -c 8 "/proc/$(systemctl show -P MainPID k0sworker)/exe" | grep -q rebuilt`)
 	equal(t, "whether w1 is cordoned", s.node(t, "w1").Spec.Unschedulable, false)
 	s.kubectl(t, "rollout", "status", "deployment/web", "--timeout", patience.String())
 	equal(t, "the nodes of nginx", s.kubectl(t, "get", "pods", "-l", "app=web", "-o", "jsonpath={.items[*].spec.nodeName}"), "w2 w2")

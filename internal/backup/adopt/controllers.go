@@ -68,8 +68,10 @@ func (c Cluster) dropNode(ctx context.Context, registry identity.Registry, name 
 	for _, pod := range bound {
 		// These are the user's, and so are their finalizers.
 		pod.Finalizers = nil
+		// No webhook can answer yet. The garbage collector takes what one holds up here.
 		if err := c.remove(ctx, pods, pod); err != nil {
-			return err
+			c.log.Warn("the pods of the former controller's Node go later", "cause", err)
+			break
 		}
 	}
 	if err := c.remove(ctx, nodes, object{ObjectMeta: metav1.ObjectMeta{Name: name}}); err != nil {

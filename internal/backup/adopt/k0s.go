@@ -51,14 +51,14 @@ var (
 )
 
 // RetireK0s removes k0s's own workloads and update plans, and readies its Nodes for their hosts to join again.
-func (c Cluster) RetireK0s(ctx context.Context, keepCalico bool) error {
+func (c Cluster) RetireK0s(ctx context.Context, runs BuiltIn) error {
 	for _, k := range stackKinds {
 		objects, err := c.list(ctx, k, metav1.NamespaceAll, metav1.ListOptions{})
 		if err != nil {
 			return err
 		}
 		for _, o := range objects {
-			if !isSystem(o, keepCalico) {
+			if !isSystem(o, runs) {
 				continue
 			}
 			if err := c.removeTree(ctx, k, o); err != nil {

@@ -22,6 +22,17 @@ var systemStacks = []string{"kuberouter", "kubeproxy", "coredns", "konnectivity"
 // definitionStacks hold CRDs and charts. Their objects stay, as the user's would go with them.
 var definitionStacks = []string{"autopilot", "api-config", "etcd-member", "helm", "calico_init"}
 
+// BuiltIn says which of atoll's own parts run.
+type BuiltIn struct{ PodNetwork, Proxy, DNS, Tunnel, Metrics bool }
+
+// leaves reports whether nothing replaces a stack. It may then be the user's own, under the name of k0s's.
+func (b BuiltIn) leaves(stack string) bool {
+	runs, optional := map[string]bool{
+		"kuberouter": b.PodNetwork, calicoStack: b.PodNetwork, "kubeproxy": b.Proxy, "coredns": b.DNS, "konnectivity": b.Tunnel, "metricserver": b.Metrics,
+	}[stack]
+	return optional && !runs
+}
+
 // IsK0sManifest reports whether k0s generated the file or directory at name, which is relative to the manifests directory.
 func IsK0sManifest(name string) bool {
 	stack, file, _ := strings.Cut(name, "/")
@@ -30,15 +41,18 @@ func IsK0sManifest(name string) bool {
 }
 
 // isSystem reports whether an object belongs to one of the stacks that atoll replaces.
-func isSystem(o object, keepCalico bool) bool {
+func isSystem(o object, runs BuiltIn) bool {
 	stack := o.Labels[stackLabel]
+	if runs.leaves(stack) {
+		return false
+	}
 	_, isProfile := o.Labels[profile.Label]
 	switch o.Namespace {
 	case scraperNamespace:
 		return stack == scraperStack
 	case metav1.NamespaceSystem, metav1.NamespaceNone:
-		return slices.Contains(systemStacks, stack) || stack == calicoStack && !keepCalico ||
-			strings.HasPrefix(stack, "k0s-worker-config-") || isProfile && strings.HasPrefix(o.Name, "worker-config-")
+		return slices.Contains(systemStacks, stack) || stack == calicoStack ||
+			strings.HasPrefix(stack, "k0s-worker-config-") || isProfile && strings.HasPrefix(o.Name, profile.ConfigMapPrefix)
 	}
 	return false
 }

@@ -3,11 +3,13 @@ package restore
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -18,28 +20,37 @@ import (
 	"atoll.dev/atoll/internal/backup"
 	"atoll.dev/atoll/internal/controlplane/datastore"
 	"atoll.dev/atoll/internal/host/durable"
+	"atoll.dev/atoll/internal/profile"
 )
 
-// Each API server keeps its address under this prefix, out of the API's reach, and the kubernetes
-// Service leads to all that are there. The former ones' would stay until their leases ran out.
-const apiServerAddresses = "/registry/masterleases/"
+// The keys under these prefixes lead to the former controllers, and must be gone before the API first answers.
+const (
+	// The kubernetes Service leads to all of these, and they are out of the API's reach.
+	apiServerAddresses = "/registry/masterleases/"
+	// A repointed worker believes the first profile that it gets.
+	workerProfiles = "/registry/configmaps/kube-system/" + profile.ConfigMapPrefix
+)
 
-// revisionBump puts the datastore beyond any revision that a watcher can have seen since the backup,
-// which makes each of them list again. It grows with time, so that this holds for a second restore too.
-func revisionBump(created time.Time) uint64 {
-	const atLeast, perMillisecond = 1_000_000_000, 10
-	return atLeast + perMillisecond*uint64(max(0, time.Since(created).Milliseconds()))
+// restoredRevision lies beyond any revision that a watcher can have seen since the backup, which makes each of
+// them list again. It follows the clock, so that this holds for a later restore of any other backup too.
+func restoredRevision(saved uint64, created, now time.Time) uint64 {
+	const perMillisecond, withoutClock = 10, 1_000_000_000
+	if byClock := perMillisecond * uint64(max(0, now.UnixMilli())); byClock > saved && now.After(created) {
+		return byClock
+	}
+	return saved + withoutClock
 }
 
 func (o Options) buildDatastore(ctx context.Context, s backup.Summary) error {
+	raise := func(saved uint64) uint64 { return restoredRevision(saved, s.Created, time.Now()) }
 	switch {
 	case !s.HasDatastore:
 		o.Warn(fmt.Sprintf("the cluster's objects are not in this backup; the controller needs its database (%s) as well", s.StorageKind()))
 		return nil
 	case s.Storage == v1beta1.StorageEtcd:
-		return o.buildEtcd(revisionBump(s.Created))
+		return o.buildEtcd(raise)
 	}
-	if err := renewSQLite(ctx, datastore.RestoredSQLite(o.Paths.DB()), revisionBump(s.Created)); err != nil {
+	if err := renewSQLite(ctx, datastore.RestoredSQLite(o.Paths.DB()), raise); err != nil {
 		return fmt.Errorf("%s is no usable database of kine: %w", backup.SQLiteEntry, err)
 	}
 	return nil
@@ -47,13 +58,17 @@ func (o Options) buildDatastore(ctx context.Context, s backup.Summary) error {
 
 func (o Options) etcdSnapshot() string { return filepath.Join(o.Paths.Etcd(), backup.EtcdEntry) }
 
-func (o Options) buildEtcd(bump uint64) error {
-	// etcd wants an empty directory, and its own may be a disk with a lost+found.
-	dir, built := o.Paths.Etcd(), filepath.Join(o.Paths.Etcd(), "restoring")
-	if err := o.Etcd(o.etcdSnapshot(), built, bump); err != nil {
+func (o Options) buildEtcd(raise func(uint64) uint64) error {
+	saved, err := etcdRevision(o.etcdSnapshot())
+	if err != nil {
 		return fmt.Errorf("restore etcd: %w", err)
 	}
-	if err := dropEtcdKeys(filepath.Join(built, "member", "snap", "db"), apiServerAddresses); err != nil {
+	// etcd wants an empty directory, and its own may be a disk with a lost+found.
+	dir, built := o.Paths.Etcd(), filepath.Join(o.Paths.Etcd(), "restoring")
+	if err := o.Etcd(o.etcdSnapshot(), built, raise(saved)-saved); err != nil {
+		return fmt.Errorf("restore etcd: %w", err)
+	}
+	if err := dropEtcdKeys(filepath.Join(built, "member", "snap", "db"), apiServerAddresses, workerProfiles); err != nil {
 		return fmt.Errorf("restore etcd: %w", err)
 	}
 	if err := filepath.WalkDir(built, func(path string, _ fs.DirEntry, err error) error {
@@ -67,8 +82,25 @@ func (o Options) buildEtcd(bump uint64) error {
 	return errors.Join(os.Remove(built), os.Remove(o.etcdSnapshot()), durable.SyncDir(dir))
 }
 
-// dropEtcdKeys removes every revision of the keys under prefix from a stopped member's database.
-func dropEtcdKeys(file, prefix string) error {
+// etcdRevision returns the last revision in a snapshot. Each entry's key starts with its own.
+func etcdRevision(file string) (revision uint64, err error) {
+	db, err := bbolt.Open(file, 0o400, &bbolt.Options{ReadOnly: true})
+	if err != nil {
+		return 0, err
+	}
+	err = db.View(func(tx *bbolt.Tx) error {
+		if revisions := tx.Bucket([]byte("key")); revisions != nil {
+			if last, _ := revisions.Cursor().Last(); len(last) >= 8 {
+				revision = binary.BigEndian.Uint64(last)
+			}
+		}
+		return nil
+	})
+	return revision, errors.Join(err, db.Close())
+}
+
+// dropEtcdKeys removes every revision of the keys under the prefixes from a stopped member's database.
+func dropEtcdKeys(file string, prefixes ...string) error {
 	db, err := bbolt.Open(file, 0o600, &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType})
 	if err != nil {
 		return err
@@ -82,7 +114,7 @@ func dropEtcdKeys(file, prefix string) error {
 		problems := []error{revisions.ForEach(func(revision, value []byte) error {
 			var entry mvccpb.KeyValue
 			err := proto.Unmarshal(value, &entry)
-			if bytes.HasPrefix(entry.Key, []byte(prefix)) {
+			if slices.ContainsFunc(prefixes, func(prefix string) bool { return bytes.HasPrefix(entry.Key, []byte(prefix)) }) {
 				doomed = append(doomed, bytes.Clone(revision))
 			}
 			return err
@@ -97,7 +129,7 @@ func dropEtcdKeys(file, prefix string) error {
 
 // renewSQLite does for kine what etcd's restore does: it raises the revision and compacts all before it.
 // A row's id is its revision, and the row compact_rev_key holds the compacted one.
-func renewSQLite(ctx context.Context, file string, bump uint64) error {
+func renewSQLite(ctx context.Context, file string, raise func(uint64) uint64) error {
 	db, err := datastore.OpenSQLite(file, "rw")
 	if err != nil {
 		return err
@@ -112,9 +144,10 @@ func renewSQLite(ctx context.Context, file string, bump uint64) error {
 	if err := tx.QueryRowContext(ctx, `SELECT MAX(id) FROM kine`).Scan(&revision); err != nil {
 		return err
 	}
-	revision += bump
+	revision = raise(revision)
 	// kine compacts only what lies after the compacted revision, so the history before it must go here.
-	_, compactErr := tx.ExecContext(ctx, `DELETE FROM kine WHERE deleted != 0 OR instr(name, ?) = 1 OR id NOT IN (SELECT MAX(id) FROM kine GROUP BY name)`, apiServerAddresses)
+	_, compactErr := tx.ExecContext(ctx, `DELETE FROM kine WHERE deleted != 0 OR instr(name, ?) = 1 OR instr(name, ?) = 1
+		OR id NOT IN (SELECT MAX(id) FROM kine GROUP BY name)`, apiServerAddresses, workerProfiles)
 	_, markErr := tx.ExecContext(ctx, `UPDATE kine SET prev_revision = ? WHERE name = 'compact_rev_key'`, revision)
 	// A row as kine itself writes for a revision that nothing happened at.
 	_, raiseErr := tx.ExecContext(ctx, `INSERT INTO kine (id, name, created, deleted, create_revision, prev_revision, lease) VALUES (?, ?, 0, 1, 0, 0, 0)`,

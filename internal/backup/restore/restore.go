@@ -109,7 +109,7 @@ func (o Options) fill(ctx context.Context, source *source) error {
 		return err
 	}
 	if s.Format == 0 {
-		if err := pki.FoundEncryption(); err != nil {
+		if err := pki.DeriveEncryption(); err != nil {
 			return err
 		}
 	}

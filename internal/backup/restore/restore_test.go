@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"atoll.dev/atoll/internal/backup"
 	"atoll.dev/atoll/internal/backup/backuptest"
@@ -87,6 +88,23 @@ func TestArchiveOfK0s(t *testing.T) {
 	hosttest.WantText(t, listing, "pki/konnectivity.key 600", "pki/encryption-config.yaml 600", "helmhome/repositories.yaml", "manifests/metrics/mine.yaml")
 	if strings.Contains(listing, "kubeproxy") || strings.Contains(listing, "pushgateway") {
 		t.Errorf("k0s's stacks were restored:\n%s", listing)
+	}
+
+	again := newHost(t)
+	must(t, again.restore(t, files.Pack(t)))
+	if again.read("pki/encryption-config.yaml") != o.read("pki/encryption-config.yaml") {
+		t.Error("a second restore cannot read what the first has encrypted")
+	}
+}
+
+func TestEachRestoreRaisesTheRevision(t *testing.T) {
+	day := func(n int) time.Time { return time.Date(2026, 1, n, 0, 0, 0, 0, time.UTC) }
+	older := restoredRevision(500, day(1), day(20))
+	newer := restoredRevision(900, day(19), day(21))
+	ofRestored := restoredRevision(newer+100, day(22), day(23))
+	clockless := restoredRevision(500, day(1), time.Unix(30, 0))
+	if older < 1e9 || newer < older+1e8 || ofRestored < newer+1e8 || clockless < 1e9 {
+		t.Errorf("the revisions are %d, %d and %d, and without a clock %d", older, newer, ofRestored, clockless)
 	}
 }
 
@@ -176,7 +194,7 @@ func TestOlderSchemaOfKine(t *testing.T) {
 		INSERT INTO kine (name, deleted, prev_revision, value) VALUES ('compact_rev_key', 0, 0, ''),
 			('/a', 0, 0, 'old'), ('/a', 0, 2, 'new'), ('/b', 0, 0, 'gone'), ('/b', 1, 4, 'gone')`)
 	must(t, err)
-	must(t, renewSQLite(t.Context(), file, 100))
+	must(t, renewSQLite(t.Context(), file, func(saved uint64) uint64 { return saved + 100 }))
 	var rows string
 	must(t, db.QueryRow(`SELECT group_concat(id || ' ' || name || ' ' || prev_revision, ', ') FROM kine`).Scan(&rows))
 	if rows != "1 compact_rev_key 105, 3 /a 2, 105 gap-105 0" {

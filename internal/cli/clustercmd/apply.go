@@ -189,7 +189,11 @@ func writePrivate(path string, stdout io.Writer, content io.Reader) error {
 		_, err := io.Copy(stdout, content)
 		return err
 	}
-	if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() {
+	// A rename would replace a link, such as /dev/stdout.
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	if info, err := os.Lstat(path); err != nil || info.Mode().IsRegular() {
 		return durable.Copy(path, content, 0o600)
 	}
 	stream, err := os.OpenFile(path, os.O_WRONLY, 0)

@@ -20,7 +20,7 @@ func printPlan(out io.Writer, plan *rollout.Plan, cluster *v1beta1.Cluster) {
 		}
 		fmt.Fprintln(out, heading)
 		printChanges(out, h.Changes)
-		for _, hook := range h.HookLines() {
+		for _, hook := range h.HookLines {
 			fmt.Fprintln(out, "  hook "+strings.ReplaceAll(strings.TrimSpace(hook), "\n", "\n      "))
 		}
 	}

@@ -24,6 +24,14 @@ func (k Kine) PlaceRestored() error {
 	if err := k.prepareFile(); err != nil {
 		return err
 	}
+	// SQLite would play another database's log into this one.
+	if _, err := os.Stat(k.SQLiteFile()); err != nil {
+		for _, suffix := range []string{"-wal", "-shm", "-journal"} {
+			if _, err := os.Lstat(k.SQLiteFile() + suffix); err == nil {
+				return fmt.Errorf("%s is in the way of the restored datastore; move it away", k.SQLiteFile()+suffix)
+			}
+		}
+	}
 	return move(RestoredSQLite(k.Dir), k.SQLiteFile(), k.User)
 }
 

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/host/account"
 	"atoll.dev/atoll/internal/host/hosttest"
 )
@@ -27,6 +28,13 @@ func TestMoveGoesOnWhereItWasKilled(t *testing.T) {
 			t.Errorf("after %q there are %q and %q: %v", left, top, inside, err)
 		}
 	}
+}
+
+func TestAnotherDatabasesLogIsInTheWay(t *testing.T) {
+	dir := t.TempDir()
+	hosttest.Touch(t, dir, "db/state.db", "own/kine.db-wal")
+	kine := Kine{Dir: dir + "/db", Config: v1beta1.Kine{DataSource: "sqlite://" + dir + "/own/kine.db"}}
+	hosttest.WantError(t, kine.PlaceRestored(), "kine.db-wal is in the way")
 }
 
 func TestMoveReplacesNoDatastore(t *testing.T) {

@@ -3,8 +3,10 @@
 package keys
 
 import (
+	"crypto/hkdf"
 	"crypto/rand"
 	"crypto/rsa"
+	"crypto/sha256"
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/pem"
@@ -23,6 +25,8 @@ import (
 	"atoll.dev/atoll/internal/host/durable"
 	"atoll.dev/atoll/internal/pki"
 )
+
+const encryptionKeySize = 32
 
 // Dir is a controller's PKI directory.
 type Dir string
@@ -66,7 +70,11 @@ func (d Dir) Found(lifetime, etcdLifetime time.Duration) error {
 		pki.FoundAuthority(d.CA(), "kubernetes-ca", lifetime),
 		pki.FoundAuthority(d.FrontProxyCA(), "kubernetes-front-proxy-ca", lifetime),
 		writeOnce(d.ServiceAccountKey(), newServiceAccountKey),
-		d.FoundEncryption(),
+		writeOnce(d.EncryptionConfig(), func() ([]byte, error) {
+			secret := make([]byte, encryptionKeySize)
+			_, _ = rand.Read(secret)
+			return encryptionConfig(secret)
+		}),
 	}
 	if etcdLifetime > 0 {
 		problems = append(problems, d.FoundEtcd(etcdLifetime))
@@ -79,8 +87,21 @@ func (d Dir) FoundEtcd(lifetime time.Duration) error {
 	return pki.FoundAuthority(d.EtcdCA(), "etcd-ca", lifetime)
 }
 
-// FoundEncryption makes the keys of Secrets at rest if there are none. It may be called only while no Secret has been encrypted.
-func (d Dir) FoundEncryption() error { return writeOnce(d.EncryptionConfig(), newEncryptionConfig) }
+// DeriveEncryption gives a cluster that comes without keys for Secrets at rest one that follows from its CA's key.
+// A database server keeps what was encrypted after one restore, and the next restore must be able to read that.
+func (d Dir) DeriveEncryption() error {
+	return writeOnce(d.EncryptionConfig(), func() ([]byte, error) {
+		caKey, err := pki.Read(d.CA().Key)
+		if err != nil {
+			return nil, err
+		}
+		secret, err := hkdf.Key(sha256.New, caKey, nil, "atoll secrets at rest", encryptionKeySize)
+		if err != nil {
+			return nil, err
+		}
+		return encryptionConfig(secret)
+	})
+}
 
 func writeOnce(path string, content func() ([]byte, error)) error {
 	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
@@ -104,11 +125,7 @@ func newServiceAccountKey() ([]byte, error) {
 
 // secretbox is authenticated and, unlike AES-GCM, needs no new key after some number of writes.
 // identity comes second, so that Secrets stored in the clear can still be read.
-func newEncryptionConfig() ([]byte, error) {
-	secret := make([]byte, 32)
-	if _, err := rand.Read(secret); err != nil {
-		return nil, err
-	}
+func encryptionConfig(secret []byte) ([]byte, error) {
 	key := apiserverv1.Key{Name: "key1", Secret: base64.StdEncoding.EncodeToString(secret)}
 	return yaml.Marshal(apiserverv1.EncryptionConfiguration{
 		TypeMeta: metav1.TypeMeta{APIVersion: apiserverv1.SchemeGroupVersion.String(), Kind: "EncryptionConfiguration"},

@@ -75,7 +75,8 @@ describe() {
 survey() {
 	rm -f "$4"*
 	if has gzip; then echo gzip; else echo plain; fi
-	[ -e "$1" ] || { echo missing && return; }
+	# A link is replaced, so that no mode or owner is set through it.
+	if [ ! -e "$1" ] || { [ -h "$1" ] && [ -f "$1" ]; }; then echo missing && return; fi
 	look "$1"
 	digest=
 	if [ -f "$1" ] && [ "$size" = "$2" ] && ! recall; then

@@ -19,6 +19,7 @@ import (
 	k0s "atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
 	"atoll.dev/atoll/internal/backup"
+	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/controlplane/clusterconfig"
 	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/remote"
@@ -74,12 +75,13 @@ func parseConfig(config []byte) (*k0s.ClusterConfig, error) {
 }
 
 // Settings reads a k0s.yaml.
-func (Driver) Settings(config []byte, single bool) (rollout.Settings, error) {
+func (Driver) Settings(config []byte, controller v1beta1.Host) (rollout.Settings, error) {
 	parsed, err := parseConfig(config)
 	if err != nil {
 		return rollout.Settings{}, err
 	}
-	spec := parsed.Spec
+	spec, single := parsed.Spec, controller.Role == v1beta1.RoleSingle
+	disabled := readArgs(controller.InstallArgs(v1beta1.InstallOptions{})).disabled
 	if spec.Storage.Type == "" && single {
 		spec.Storage.Type = k0s.StorageKine
 	}
@@ -91,9 +93,11 @@ func (Driver) Settings(config []byte, single bool) (rollout.Settings, error) {
 	if host, port := spec.API.External(); host != "" {
 		s.External = net.JoinHostPort(host, strconv.Itoa(port))
 	} else if !single {
-		s.NodePorts = []uint16{s.APIPort, uint16(spec.Konnectivity.AgentPort)}
+		if s.NodePorts = []uint16{s.APIPort}; !disabled.Has(component.Konnectivity) {
+			s.NodePorts = append(s.NodePorts, uint16(spec.Konnectivity.AgentPort))
+		}
 	}
-	if !single && spec.Storage.Joinable() && s.External == "" {
+	if !single && spec.Storage.Joinable() && s.External == "" && !disabled.Has(component.ControlAPI) {
 		s.PeerPorts = []uint16{uint16(spec.API.K0sAPIPort)}
 	}
 	if _, moved := spec.Storage.Etcd.ExtraArgs["listen-peer-urls"]; s.Storage == k0s.KindEtcd && !single && !moved {

@@ -53,8 +53,10 @@ show profile "$data/worker-profile.yaml"
 show address "$data/address"
 show config "$config"
 [ -n "$program" ] || exit 0
+echo @version
+"$program" version
 echo @status
-"$program" status -o json --status-socket "$socket" 2>/dev/null || { echo @version; "$program" version; }
+"$program" status -o json --status-socket "$socket" 2>/dev/null || true
 `
 
 type sections map[string][]string
@@ -123,7 +125,7 @@ func installation(declared v1beta1.Host, state service.State, args daemonArgs, u
 	}
 	var daemon status.Status
 	if json.Unmarshal(disk.text("status"), &daemon) == nil {
-		i.Version, i.Running = daemon.Version, true
+		i.RunningVersion, i.Running = daemon.Version, true
 		for _, problem := range daemon.Problems {
 			i.Troubles = append(i.Troubles, problem.Component+": "+problem.Message)
 		}
@@ -155,6 +157,7 @@ func readIdentity(i *rollout.Installation, controller bool, disk sections) {
 	i.Address, _ = netip.ParseAddr(address)
 	if cert, err := pki.ParseCert(disk.file("node")); err == nil {
 		i.Name, i.Member = pki.NodeName(cert.Subject)
+		i.NodeKey = pki.Fingerprint(cert.PublicKey)
 	}
 	if !controller {
 		i.Member = i.Member && i.ClusterID != ""

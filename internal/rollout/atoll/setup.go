@@ -14,6 +14,7 @@ import (
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
 	"atoll.dev/atoll/internal/clusterfile"
 	"atoll.dev/atoll/internal/cmdline"
+	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/profile"
 	"atoll.dev/atoll/internal/rollout"
 	"atoll.dev/atoll/internal/rollout/kube"
@@ -24,9 +25,6 @@ import (
 func (d Driver) Setup(p rollout.Placement) (rollout.Setup, error) {
 	h := p.Host
 	args := h.InstallArgs(v1beta1.InstallOptions{Address: p.Address, Joins: !p.Founds && h.Role != v1beta1.RoleSingle, DynamicConfig: p.DynamicConfig})
-	if h.Hostname != "" && !h.RunsPods() {
-		args = append(args, "--kubelet-extra-args=--hostname-override="+h.Hostname)
-	}
 	variables := map[string]string{}
 	maps.Copy(variables, h.Environment)
 	for _, arg := range args {
@@ -56,6 +54,7 @@ type daemonArgs struct {
 	dataDir, kubeletRoot, config, tokenFile, statusSocket, kubelet string
 	labels                                                         map[string]string
 	taints                                                         []string
+	disabled                                                       component.Disabled
 }
 
 // readArgs takes what it can: a service may have been edited by hand.
@@ -76,6 +75,7 @@ func readArgs(args []string) daemonArgs {
 	flags.StringVar(&a.kubelet, "kubelet-extra-args", "", "")
 	flags.StringToStringVar(&a.labels, "labels", nil, "")
 	flags.StringSliceVar(&a.taints, "taints", nil, "")
+	flags.StringSliceVar((*[]string)(&a.disabled), "disable-components", nil, "")
 	_ = flags.Parse(args)
 	a.controller = len(args) > 0 && args[0] != "worker"
 	a.kubeletRoot = cmp.Or(a.kubeletRoot, path.Join(a.dataDir, "kubelet"))

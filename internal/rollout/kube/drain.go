@@ -12,7 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 	cmdutil "k8s.io/kubectl/pkg/cmd/util"
 	"k8s.io/kubectl/pkg/drain"
 )
@@ -44,9 +46,21 @@ func (c *Client) Drain(ctx context.Context, name string, d Drain) error {
 	if list, refusals := helper.GetPodsForDeletion(name); list != nil && len(refusals) > 0 {
 		return fmt.Errorf("spec.options.drain does not allow it: %w", utilerrors.NewAggregate(refusals))
 	}
+	// A pod that tolerates the cordon would come back as often as it is evicted.
+	var present sets.Set[types.UID]
 	err := Until(ctx, timeout, func(ctx context.Context) error {
 		helper.Ctx = ctx
-		return c.drainOnce(ctx, name, helper, d)
+		list, problems := helper.GetPodsForDeletion(name)
+		if len(problems) > 0 {
+			return errors.Join(problems...)
+		}
+		if present == nil {
+			present = sets.New[types.UID]()
+			for _, pod := range list.Pods() {
+				present.Insert(pod.UID)
+			}
+		}
+		return c.drainOnce(ctx, name, slices.DeleteFunc(list.Pods(), func(pod corev1.Pod) bool { return !present.Has(pod.UID) }), helper, d)
 	})
 	if err != nil && ctx.Err() == nil {
 		return fmt.Errorf("the drain did not end within %s (spec.options.drain.timeout): %w", d.Timeout, err)
@@ -55,19 +69,16 @@ func (c *Client) Drain(ctx context.Context, name string, d Drain) error {
 }
 
 // drainOnce evicts what may be evicted now, and fails while pods remain.
-func (c *Client) drainOnce(ctx context.Context, name string, helper *drain.Helper, d Drain) error {
+func (c *Client) drainOnce(ctx context.Context, name string, pods []corev1.Pod, helper *drain.Helper, d Drain) error {
 	node, err := c.Node(ctx, name)
 	if err != nil {
 		return err
 	}
 	node.Ready = node.Ready && !d.Unattended
-	list, problems := helper.GetPodsForDeletion(name)
-	if len(problems) > 0 {
-		return errors.Join(problems...)
-	}
+	var problems []error
 	var allowed []corev1.Pod
 	var stopping []string
-	for _, pod := range list.Pods() {
+	for _, pod := range pods {
 		if pod.DeletionTimestamp != nil {
 			stopping = append(stopping, podName(pod))
 		} else if err := tryEviction(*helper, pod); err != nil {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,8 +20,10 @@ type Node struct {
 	Address netip.Addr
 	Ready   bool
 	// Reason says why the node is not Ready.
-	Reason   string
-	Cordoned bool
+	Reason string
+	// Heartbeat is when its kubelet last reported, which one does as soon as it starts.
+	Heartbeat time.Time
+	Cordoned  bool
 	Marks
 }
 
@@ -39,7 +42,7 @@ func summarise(node *corev1.Node) Node {
 	}
 	for _, condition := range node.Status.Conditions {
 		if condition.Type == corev1.NodeReady {
-			n.Ready, n.Reason = condition.Status == corev1.ConditionTrue, condition.Message
+			n.Ready, n.Reason, n.Heartbeat = condition.Status == corev1.ConditionTrue, condition.Message, condition.LastHeartbeatTime.Time
 		}
 	}
 	return n
@@ -67,14 +70,16 @@ func (c *Client) Node(ctx context.Context, name string) (Node, error) {
 	return summarise(node), nil
 }
 
-// CheckReady fails unless the node is Ready, and the scheduler has been told so.
-func (c *Client) CheckReady(ctx context.Context, name string) error {
+// CheckReady fails unless the node is Ready, and the scheduler has been told so. A heartbeat at the time stale does not count.
+func (c *Client) CheckReady(ctx context.Context, name string, stale time.Time) error {
 	node, err := c.Node(ctx, name)
 	switch {
 	case err != nil:
 		return err
 	case !node.Ready:
 		return fmt.Errorf("the node %s is not Ready: %s", name, node.Reason)
+	case node.Heartbeat.Equal(stale):
+		return fmt.Errorf("the node %s has not reported since its restart", name)
 	case slices.ContainsFunc(node.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeNotReady }):
 		return fmt.Errorf("the node %s still has the taint %s", name, corev1.TaintNodeNotReady)
 	}
