@@ -80,6 +80,8 @@ func (p *planner) checkOrigin() {
 	}
 }
 
+var restoredAlready = Notice{Message: "this backup has been restored already, and is not restored again"}
+
 func (p *planner) checkRestore(backup *Backup, holders, members []*HostFacts) {
 	for _, h := range members {
 		if h.ClusterID() != backup.ClusterID {
@@ -88,7 +90,7 @@ func (p *planner) checkRestore(backup *Backup, holders, members []*HostFacts) {
 	}
 	// A controller that was made from this very backup means that this run is being repeated.
 	if slices.ContainsFunc(holders, func(h *HostFacts) bool { return h.Record.Restored == backup.Digest }) {
-		p.notice("", "this backup has been restored already, and is not restored again")
+		p.Notices = append(p.Notices, restoredAlready)
 		return
 	}
 	for _, h := range holders {

@@ -74,6 +74,9 @@ type HostPlan struct {
 	// OldNode and OldMember are what the cluster has under this host's name or address, and is to forget.
 	OldNode   string
 	OldMember *Member
+
+	// awaited is set once a run has seen its node Ready, and said so.
+	awaited bool
 }
 
 // Change is one difference between a host and the file.

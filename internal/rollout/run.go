@@ -36,7 +36,8 @@ func (r *run) execute(ctx context.Context, plan *Plan) error {
 			r.Report.Notice(notice.Host, notice.Message)
 		}
 	}
-	r.told = plan.Notices
+	// Once this run has restored a backup, that is no news.
+	r.told = append(slices.Clone(plan.Notices), restoredAlready)
 	for _, stage := range plan.Stages {
 		if plan.Blind && !stage.Step.needsNoAPI() {
 			break
@@ -161,7 +162,7 @@ func (r *run) rememberFile(ctx context.Context) error {
 
 func (r *run) awaitNode(ctx context.Context, h *HostPlan) error {
 	node, _ := r.plan.Facts.Cluster.node(h.Name())
-	if !node.Ready || h.Action != Keep {
+	if !h.awaited && (!node.Ready || h.Action != Keep) {
 		r.Report.Doing(h.Label(), "waiting for the node to be Ready")
 	}
 	// A Node stays Ready for a while after its kubelet has gone, and in a backup for ever.
@@ -177,8 +178,9 @@ func (r *run) awaitNode(ctx context.Context, h *HostPlan) error {
 	if err != nil {
 		return fmt.Errorf("after %s: %w; `atoll status` on the host says more", r.WaitLimit, err)
 	}
-	if h.Action != Keep {
+	if !h.awaited && h.Action != Keep {
 		r.Report.Idle(h.Label(), "Ready")
 	}
+	h.awaited = true
 	return nil
 }

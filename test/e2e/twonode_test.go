@@ -206,8 +206,16 @@ func (s *twoNodeSite) workerRestartsDuringAnOutage(t testing.TB) {
 	eventually(t, func() error { _, err := s.w1.process("node-services"); return err })
 	sameWorkload(t, pods, s.w1)
 	must(t, errors.Join(s.nginxOn(s.w1), s.w1.hasPage(byAddress, "web-")))
-	if s.w1.hasPage(byName, "web-") == nil {
-		t.Fatal("a restarted worker resolves Service names without the API, which the manual denies")
+	masters := nginxMasters(t, s.w1)
+	must(t, syscall.Kill(masters[0], syscall.SIGKILL))
+	for range outageProbes / 6 {
+		if s.w1.hasPage(byName, "web-") == nil {
+			t.Fatal("a restarted worker resolves Service names without the API, which the manual denies")
+		}
+		<-time.After(outageInterval)
+	}
+	if now := nginxMasters(t, s.w1); !slices.Equal(now, masters[1:]) {
+		t.Fatalf("a restarted worker without the API had the nginx containers %d, the first was killed, and it has %d", masters, now)
 	}
 
 	s.w1.reboot(t)

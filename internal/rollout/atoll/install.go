@@ -45,6 +45,9 @@ func (n *node) Install(ctx context.Context, s rollout.Setup, token string) error
 			return err
 		}
 	}
+	if err := n.conn.Run(ctx, remote.Script(`[ -e "$1" ] || [ -h "$1" ] || ln -s "$2" "$1"`, link(s.Executable), path.Base(s.Executable)).AsRoot()); err != nil {
+		return err
+	}
 	have := &n.service
 	if have.Installed && have.Enabled && have.Executable == s.Executable && slices.Equal(have.Args, s.Args) && slices.Equal(have.Environment, s.Environment) {
 		return nil
@@ -67,7 +70,7 @@ func (n *node) Install(ctx context.Context, s rollout.Setup, token string) error
 		return err
 	}
 	have.Installed, have.Enabled, have.Executable, have.Args, have.Environment = true, true, s.Executable, s.Args, s.Environment
-	return n.conn.Run(ctx, remote.Script(`[ -e "$1" ] || [ -h "$1" ] || ln -s "$2" "$1"`, link(s.Executable), path.Base(s.Executable)).AsRoot())
+	return nil
 }
 
 func (n *node) putSecret(ctx context.Context, file string, content []byte) error {
