@@ -104,7 +104,7 @@ func (f *Facts) candidates(h *HostFacts) ([]machine.Address, *Problem) {
 	usable = filter(usable, func(a machine.Address) bool { return !a.Secondary })
 	switch {
 	case len(usable) > 0:
-		slices.SortStableFunc(usable, func(a, b machine.Address) int { return f.merit(h, b) - f.merit(h, a) })
+		slices.SortStableFunc(usable, func(a, b machine.Address) int { return f.merit(b) - f.merit(a) })
 		return usable, nil
 	case h.PrivateInterface != "":
 		return nil, problem(h, "privateInterface", "%s has no address that only this host has, outside the pod range; the host has %s", h.PrivateInterface, listAddresses(h))
@@ -113,7 +113,7 @@ func (f *Facts) candidates(h *HostFacts) ([]machine.Address, *Problem) {
 }
 
 // merit weighs an address by what speaks for it. Each reason outweighs all that follow.
-func (f *Facts) merit(h *HostFacts, a machine.Address) (merit int) {
+func (f *Facts) merit(a machine.Address) (merit int) {
 	for _, reason := range []bool{
 		a.Addr() != guestAddress,
 		!slices.ContainsFunc(f.Hosts, func(other *HostFacts) bool { return other.staying() && !other.onSegment(a.Prefix) }),

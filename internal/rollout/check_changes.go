@@ -12,10 +12,11 @@ import (
 	"atoll.dev/atoll/api/yamldoc"
 )
 
+const configField yamldoc.Path = "spec.k0s.config.spec"
+
 const (
-	configField    yamldoc.Path = "spec.k0s.config.spec"
-	rejoin                      = "set it back, or remove the host with `reset: true` and add it again"
-	outsideService              = "atoll runs there, but not as a service; stop that process first"
+	rejoin         = "set it back, or remove the host with `reset: true` and add it again"
+	outsideService = "atoll runs there, but not as a service; stop that process first"
 )
 
 // checkChanges refuses what a host cannot become without being wiped.

@@ -91,7 +91,7 @@ func TestARestoreRepointsTheWorkers(t *testing.T) {
 	s.Backup = &Backup{Digest: "one", ClusterID: "ours", Shape: s.Settings.Shape}
 	s.steps(t, "start the first controller: h1")
 	s.Hosts[1].Installed.Controllers = []string{"192.0.2.99:6443"}
-	s.steps(t, "start the first controller: h1", "point the workers at the controllers: h2")
+	s.steps(t, "start the first controller: h1", "point the workers at the controllers: h2", "update the Nodes and the hosts' records: h2")
 }
 
 func TestADeadHostIsDroppedOnlyByForce(t *testing.T) {
