@@ -58,8 +58,12 @@ func (p *planner) checkChanges(h *HostPlan) {
 			p.add(problem(h.HostFacts, "privateAddress", "the other controllers know it at %s, so it cannot move to %s; %s", have.Address, h.Address, rejoin))
 		}
 	}
-	if h.Upload && !p.options.AllowDowngrade {
-		p.checkVersion(h, cmp.Or(have.RunningVersion, have.Version), h.Executable.Kubernetes)
+	next := have.Version
+	if h.Upload {
+		next = h.Executable.Kubernetes
+	}
+	if !p.options.AllowDowngrade {
+		p.checkVersion(h, h.formerVersion(), next)
 	}
 }
 

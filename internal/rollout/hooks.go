@@ -80,12 +80,24 @@ func (h *HostPlan) ownHooks() v1beta1.Action {
 	return ""
 }
 
+// hooksDue returns the actions whose after hooks end the change, those of one that was cut off first.
+func (h *HostPlan) hooksDue() []v1beta1.Action {
+	var due []v1beta1.Action
+	if h.Record.Pending != nil && !h.Reset {
+		due = slices.Clone(h.Record.Pending.Hooks)
+	}
+	if own := h.ownHooks(); own != "" && !slices.Contains(due, own) {
+		due = append(due, own)
+	}
+	return due
+}
+
 func (h *HostPlan) hookLines() []string {
-	var actions []v1beta1.Action
+	var before, after []v1beta1.Action
 	if h.Action == Remove {
-		actions = []v1beta1.Action{v1beta1.ActionReset}
+		before, after = []v1beta1.Action{v1beta1.ActionReset}, []v1beta1.Action{v1beta1.ActionReset}
 	} else if !h.Reset {
-		actions = []v1beta1.Action{v1beta1.ActionApply, h.ownHooks()}
+		before, after = []v1beta1.Action{v1beta1.ActionApply, h.ownHooks()}, append(h.hooksDue(), v1beta1.ActionApply)
 	}
 	var lines []string
 	add := func(action v1beta1.Action, stage v1beta1.Stage) {
@@ -94,10 +106,10 @@ func (h *HostPlan) hookLines() []string {
 		}
 	}
 	add(v1beta1.ActionConnect, v1beta1.After)
-	for _, action := range actions {
+	for _, action := range before {
 		add(action, v1beta1.Before)
 	}
-	for _, action := range slices.Backward(actions) {
+	for _, action := range after {
 		add(action, v1beta1.After)
 	}
 	return lines

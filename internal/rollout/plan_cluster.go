@@ -73,7 +73,10 @@ func (p *planner) checkSpareVote() {
 	if len(dead) == 0 || voters-len(dead)-1 > voters/2 {
 		return
 	}
-	for _, h := range p.hosts(taking(true, []Action{Restart, Upgrade})) {
+	for _, h := range p.hosts(taking(true, []Action{Start, Restart, Upgrade})) {
+		if member, _ := p.member(h.Name(), h.Address); !member.Alive {
+			continue
+		}
 		p.add(problem(h.HostFacts, "", "its restart would stop the API, as the controller %s is down; bring that back, or list it with `reset: true`",
 			strings.Join(dead, " and ")).unlessForced())
 	}

@@ -90,7 +90,7 @@ func (p *planner) planEntry(h *HostPlan, founds bool) {
 	}
 	h.Action = Join
 	// A host that has begun to join holds the keys that the cluster knows it by.
-	if begun := h.Installed.ClusterID != "" || h.Installed.Running && h.Record.Pending != nil; !begun {
+	if begun := h.Installed.ClusterID != "" || h.Installed.Running && h.Record.Pending != nil && h.Record.Pending.Joining; !begun {
 		p.planSuccession(h)
 	}
 	h.change("join as %s", h.Name())
@@ -143,7 +143,7 @@ func (p *planner) planMember(h *HostPlan, restart bool) {
 	}
 	if cluster := p.facts.Cluster; cluster != nil && !h.IsController() && cluster.NodeKeys[h.Name()] != h.Installed.NodeKey {
 		if _, same := h.address(node.Address); node.Ready && !same {
-			p.add(problem(h.HostFacts, "", "another machine, at %s, has become the node %s; remove one of them with `reset: true`", node.Address, node.Name))
+			p.add(problem(h.HostFacts, "", "the cluster takes another machine, at %s, for the node %s; if that one is gone, run `kubectl delete node %[2]s` and apply again", node.Address, node.Name))
 		}
 		h.Admit = true
 		h.change("admit it again, as the cluster does not know its key")
@@ -185,6 +185,14 @@ func (h *HostFacts) formerMarks() kube.Marks {
 		return h.Record.Pending.Marks
 	}
 	return h.Installed.Setup.Marks
+}
+
+// formerVersion is the last one that the host is known to have worked with.
+func (h *HostFacts) formerVersion() string {
+	if h.Record.Pending != nil && h.Record.Pending.Version != "" {
+		return h.Record.Pending.Version
+	}
+	return cmp.Or(h.Installed.RunningVersion, h.Installed.Version)
 }
 
 func (p *planner) planRemoval(h *HostPlan) {

@@ -2,8 +2,10 @@ package rollout
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
 
+	"atoll.dev/atoll/api/k0sctl/v1beta1"
 	"atoll.dev/atoll/internal/remote"
 	"atoll.dev/atoll/internal/rollout/kube"
 )
@@ -23,6 +25,19 @@ func TestADaemonOlderThanItsFileIsRestarted(t *testing.T) {
 	s := running(t, "controller", "worker")
 	s.Hosts[1].Installed.RunningVersion = "v1.37.1+atoll.0"
 	s.steps(t, "restart the workers: h2")
+	s.Hosts[1].Installed.RunningVersion = "v1.37.3+atoll.0"
+	s.refuses(t, "the older v1.37.2")
+}
+
+func TestAFailedUpgradeCanBeTakenBack(t *testing.T) {
+	s := running(t, "controller", "worker, hooks: {install: {after: [first]}, upgrade: {after: [second]}}")
+	h := s.Hosts[1]
+	h.Installed.Version, h.Executable.Installed.Digest = "v1.37.3+atoll.0", "newer"
+	h.Record.Pending = &Pending{Version: "v1.37.2+atoll.0", Hooks: []v1beta1.Action{v1beta1.ActionInstall}}
+	hooks := s.steps(t, "restart the workers: h2").Hosts[1].HookLines
+	if want := []string{"install.after: first", "upgrade.after: second"}; !slices.Equal(hooks, want) {
+		t.Fatalf("the hooks are %q, want %q", hooks, want)
+	}
 }
 
 func TestAWorkerThatTheBackupLacksIsAdmitted(t *testing.T) {
@@ -37,6 +52,8 @@ func TestAJoinUnderWayKeepsItsMember(t *testing.T) {
 	s := running(t, "controller", "controller", "controller")
 	s.wipe(3)
 	s.Hosts[2].Installed, s.Hosts[2].Record.Pending = Installation{Service: true, Running: true}, &Pending{}
+	s.steps(t, "dismiss the dead controllers: h3", "join the controllers: h3")
+	s.Hosts[2].Record.Pending.Joining = true
 	s.steps(t, "join the controllers: h3")
 }
 
@@ -48,7 +65,9 @@ func TestNoRestartSpendsTheLastVote(t *testing.T) {
 	}
 	s.Hosts[0].Record.Pending = &Pending{}
 	s.refuses(t, "its restart would stop the API, as the controller gone is down")
-	s.Cluster.Members[2].Alive = true
+	s.Hosts[0].Serves = false
+	s.refuses(t, "its restart would stop the API")
+	s.Hosts[0].Serves, s.Cluster.Members[2].Alive = true, true
 	s.steps(t, "restart the controllers: h1")
 }
 

@@ -37,8 +37,12 @@ type Record struct {
 type Pending struct {
 	// Marks are those that were declared before.
 	Marks kube.Marks `json:"marks,omitzero"`
-	// Hooks names the action whose after hooks are still to run.
-	Hooks v1beta1.Action `json:"hooks,omitempty"`
+	// Version is the one that the host ran before, and may go back to.
+	Version string `json:"version,omitempty"`
+	// Hooks names the actions whose after hooks are still to run.
+	Hooks []v1beta1.Action `json:"hooks,omitempty"`
+	// Joining is set once the cluster has forgotten the host's predecessor, so that what it has under that name is this host's.
+	Joining bool `json:"joining,omitempty"`
 	// Drained is set if the change has cordoned the node, and WasCordoned if somebody had done so before.
 	Drained     bool `json:"drained,omitempty"`
 	WasCordoned bool `json:"wasCordoned,omitempty"`

@@ -1,7 +1,6 @@
 package rollout
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,12 +13,12 @@ import (
 // begin records that a change is under way.
 func (r *run) begin(ctx context.Context, h *HostPlan) error {
 	if h.Record.Pending == nil {
-		h.Record.Pending = &Pending{Marks: h.formerMarks()}
+		h.Record.Pending = &Pending{Marks: h.formerMarks(), Version: h.formerVersion()}
 	}
 	if !h.Installed.Member {
 		h.Record.Restored = ""
 	}
-	h.Record.Pending.Hooks = cmp.Or(h.Record.Pending.Hooks, h.ownHooks())
+	h.Record.Pending.Hooks = h.hooksDue()
 	h.Record.ConfigUnsent = h.Record.ConfigUnsent || r.plan.Blind && declaresLiveConfig(r.File) && h.getsNewConfig()
 	h.Record.Cluster, h.Record.ClusterID = r.cluster().Metadata.Name, h.ClusterID()
 	return r.save(ctx, h)
@@ -47,8 +46,8 @@ func (r *run) settle(ctx context.Context, h *HostPlan) error {
 			return err
 		}
 	}
-	if pending != nil {
-		if err := r.hooks(ctx, h.HostFacts, pending.Hooks, v1beta1.After); err != nil {
+	for _, action := range h.hooksDue() {
+		if err := r.hooks(ctx, h.HostFacts, action, v1beta1.After); err != nil {
 			return err
 		}
 	}
@@ -161,8 +160,9 @@ func (r *run) join(ctx context.Context, h *HostPlan) (err error) {
 		err = errors.Join(err, revoke(ctx))
 	}()
 	return r.enter(ctx, h, "joining", func() (Setup, string, error) {
+		h.Record.Pending.Joining = true
 		leader, err := r.leader()
-		if err != nil {
+		if err := errors.Join(err, r.save(ctx, h)); err != nil {
 			return Setup{}, "", err
 		}
 		token, revokeIt, err := leader.Token(ctx, h.IsController(), r.WaitLimit+5*time.Minute)
@@ -215,7 +215,10 @@ func (r *run) restart(ctx context.Context, h *HostPlan) error {
 // wakeLeaver starts a controller that is to leave, for its vote or for its data.
 func (r *run) wakeLeaver(ctx context.Context, h *HostPlan) error {
 	l := r.link(h.HostFacts)
-	err := l.Start(ctx)
+	var err error
+	if !h.Installed.Running {
+		err = l.Start(ctx)
+	}
 	// If it has no vote any more, the others come up without it.
 	if len(r.plan.hosts(func(other *HostPlan) bool { return other.staying() && other.holdsCluster() })) > 0 {
 		return nil

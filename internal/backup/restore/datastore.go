@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -27,9 +26,13 @@ import (
 const (
 	// The kubernetes Service leads to all of these, and they are out of the API's reach.
 	apiServerAddresses = "/registry/masterleases/"
-	// A repointed worker believes the first profile that it gets.
+	// A repointed worker believes the first profile that it gets. Only the label tells one from a user's ConfigMap.
 	workerProfiles = "/registry/configmaps/kube-system/" + profile.ConfigMapPrefix
 )
+
+func leadsToFormerControllers(key, value []byte) bool {
+	return bytes.HasPrefix(key, []byte(apiServerAddresses)) || bytes.HasPrefix(key, []byte(workerProfiles)) && bytes.Contains(value, []byte(profile.Label))
+}
 
 // restoredRevision lies beyond any revision that a watcher can have seen since the backup, which makes each of
 // them list again. It follows the clock, so that this holds for a later restore of any other backup too.
@@ -68,7 +71,7 @@ func (o Options) buildEtcd(raise func(uint64) uint64) error {
 	if err := o.Etcd(o.etcdSnapshot(), built, raise(saved)-saved); err != nil {
 		return fmt.Errorf("restore etcd: %w", err)
 	}
-	if err := dropEtcdKeys(filepath.Join(built, "member", "snap", "db"), apiServerAddresses, workerProfiles); err != nil {
+	if err := dropEtcdKeys(filepath.Join(built, "member", "snap", "db"), leadsToFormerControllers); err != nil {
 		return fmt.Errorf("restore etcd: %w", err)
 	}
 	if err := filepath.WalkDir(built, func(path string, _ fs.DirEntry, err error) error {
@@ -99,8 +102,8 @@ func etcdRevision(file string) (revision uint64, err error) {
 	return revision, errors.Join(err, db.Close())
 }
 
-// dropEtcdKeys removes every revision of the keys under the prefixes from a stopped member's database.
-func dropEtcdKeys(file string, prefixes ...string) error {
+// dropEtcdKeys removes the revisions that unwanted picks from a stopped member's database.
+func dropEtcdKeys(file string, unwanted func(key, value []byte) bool) error {
 	db, err := bbolt.Open(file, 0o600, &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType})
 	if err != nil {
 		return err
@@ -114,7 +117,7 @@ func dropEtcdKeys(file string, prefixes ...string) error {
 		problems := []error{revisions.ForEach(func(revision, value []byte) error {
 			var entry mvccpb.KeyValue
 			err := proto.Unmarshal(value, &entry)
-			if slices.ContainsFunc(prefixes, func(prefix string) bool { return bytes.HasPrefix(entry.Key, []byte(prefix)) }) {
+			if unwanted(entry.Key, entry.Value) {
 				doomed = append(doomed, bytes.Clone(revision))
 			}
 			return err
@@ -146,8 +149,8 @@ func renewSQLite(ctx context.Context, file string, raise func(uint64) uint64) er
 	}
 	revision = raise(revision)
 	// kine compacts only what lies after the compacted revision, so the history before it must go here.
-	_, compactErr := tx.ExecContext(ctx, `DELETE FROM kine WHERE deleted != 0 OR instr(name, ?) = 1 OR instr(name, ?) = 1
-		OR id NOT IN (SELECT MAX(id) FROM kine GROUP BY name)`, apiServerAddresses, workerProfiles)
+	_, compactErr := tx.ExecContext(ctx, `DELETE FROM kine WHERE deleted != 0 OR instr(name, ?) = 1 OR instr(name, ?) = 1 AND instr(value, ?) > 0
+		OR id NOT IN (SELECT MAX(id) FROM kine GROUP BY name)`, apiServerAddresses, workerProfiles, []byte(profile.Label))
 	_, markErr := tx.ExecContext(ctx, `UPDATE kine SET prev_revision = ? WHERE name = 'compact_rev_key'`, revision)
 	// A row as kine itself writes for a revision that nothing happened at.
 	_, raiseErr := tx.ExecContext(ctx, `INSERT INTO kine (id, name, created, deleted, create_revision, prev_revision, lease) VALUES (?, ?, 0, 1, 0, 0, 0)`,

@@ -17,6 +17,7 @@ import (
 	"atoll.dev/atoll/internal/host/datadir"
 	"atoll.dev/atoll/internal/host/hosttest"
 	"atoll.dev/atoll/internal/host/layout"
+	"atoll.dev/atoll/internal/profile"
 )
 
 var must = hosttest.Must
@@ -192,12 +193,13 @@ func TestOlderSchemaOfKine(t *testing.T) {
 	_, err = db.Exec(`CREATE TABLE kine (id INTEGER PRIMARY KEY AUTOINCREMENT, name INTEGER, created INTEGER, deleted INTEGER,
 			create_revision INTEGER, prev_revision INTEGER, lease INTEGER, value BLOB, old_value BLOB);
 		INSERT INTO kine (name, deleted, prev_revision, value) VALUES ('compact_rev_key', 0, 0, ''),
-			('/a', 0, 0, 'old'), ('/a', 0, 2, 'new'), ('/b', 0, 0, 'gone'), ('/b', 1, 4, 'gone')`)
+			('/a', 0, 0, 'old'), ('/a', 0, 2, 'new'), ('/b', 0, 0, 'gone'), ('/b', 1, 4, 'gone'),
+			(?1 || 'default-1.37', 0, 0, ?2), (?1 || 'mine', 0, 0, ?3)`, workerProfiles, []byte("\x00"+profile.Label), []byte("\x00mine"))
 	must(t, err)
 	must(t, renewSQLite(t.Context(), file, func(saved uint64) uint64 { return saved + 100 }))
 	var rows string
 	must(t, db.QueryRow(`SELECT group_concat(id || ' ' || name || ' ' || prev_revision, ', ') FROM kine`).Scan(&rows))
-	if rows != "1 compact_rev_key 105, 3 /a 2, 105 gap-105 0" {
+	if rows != "1 compact_rev_key 107, 3 /a 2, 7 "+workerProfiles+"mine 0, 107 gap-107 0" {
 		t.Errorf("the rows are %s", rows)
 	}
 }

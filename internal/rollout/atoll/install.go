@@ -45,7 +45,8 @@ func (n *node) Install(ctx context.Context, s rollout.Setup, token string) error
 			return err
 		}
 	}
-	if err := n.conn.Run(ctx, remote.Script(`[ -e "$1" ] || [ -h "$1" ] || ln -s "$2" "$1"`, link(s.Executable), path.Base(s.Executable)).AsRoot()); err != nil {
+	// The link is a convenience, and its directory may be read-only.
+	if err := n.conn.Run(ctx, remote.Script(`[ -e "$1" ] || [ -h "$1" ] || ln -s "$2" "$1" || true`, link(s.Executable), path.Base(s.Executable)).AsRoot()); err != nil {
 		return err
 	}
 	have := &n.service
