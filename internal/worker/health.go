@@ -45,7 +45,7 @@ func (w *Worker) ownNode(ctx context.Context) (*corev1.Node, error) {
 func (w *Worker) watchNode(g *supervise.Group) {
 	g.Health.Expect(apiComponent, component.APIServer)
 	needs := []string{apiComponent, component.Kubelet, component.Containerd, networkComponent, profileComponent}
-	g.Loop(supervise.Loop{Name: "node", Needs: needs, Every: 10 * time.Second, Run: func(ctx context.Context) error {
+	g.Loop(supervise.Loop{Name: "node", Needs: needs, Every: 10 * time.Second, Trigger: w.apiFound, Run: func(ctx context.Context) error {
 		node, err := w.ownNode(ctx)
 		if apierrors.IsNotFound(err) {
 			g.Health.Report(apiComponent, nil)

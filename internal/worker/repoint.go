@@ -133,6 +133,7 @@ func (w *Worker) followRepointing(g *supervise.Group) {
 			w.aim.Unlock()
 			attempt, cancel := context.WithTimeout(ctx, freshProfileWait)
 			if fresh, err := w.fetchProfile(attempt); err == nil {
+				w.apiFound.Pull()
 				w.endRepointing(r, fresh)
 			}
 			cancel()

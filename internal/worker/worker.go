@@ -65,6 +65,8 @@ type Worker struct {
 	// aim guards the balancer's list, and servers is what the profile last said of it.
 	aim     sync.Mutex
 	servers []string
+	// apiFound spares `status` the wait for its next probe.
+	apiFound supervise.Trigger
 	// client fails at once while no controller answers, and watcher waits for one.
 	client, watcher kubernetes.Interface
 	nodes           *kubewatch.Cache[*corev1.Node]
@@ -119,7 +121,7 @@ func updateConfig(path string, data []byte) (changed bool, err error) {
 
 // Start runs the node as a member of its cluster.
 func (w *Worker) Start(ctx context.Context, g *supervise.Group, m Membership) error {
-	w.Membership = m
+	w.Membership, w.apiFound = m, supervise.NewTrigger()
 	if err := w.connect(); err != nil {
 		return err
 	}
