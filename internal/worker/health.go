@@ -17,10 +17,17 @@ import (
 const (
 	apiComponent = "api-connection"
 	apiTimeout   = 5 * time.Second
+	// During an outage `status` should not hang on what is known already.
+	cutOffTimeout = time.Second
 )
 
 // ProbeAPI checks that the API takes the node's credentials.
 func (w *Worker) ProbeAPI(ctx context.Context) error {
+	if w.cutOff.Load() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, cutOffTimeout)
+		defer cancel()
+	}
 	_, err := w.ownNode(ctx)
 	if apierrors.IsNotFound(err) {
 		return nil
@@ -47,6 +54,7 @@ func (w *Worker) watchNode(g *supervise.Group) {
 	needs := []string{apiComponent, component.Kubelet, component.Containerd, networkComponent, profileComponent}
 	g.Loop(supervise.Loop{Name: "node", Needs: needs, Every: 10 * time.Second, Trigger: w.apiFound, Run: func(ctx context.Context) error {
 		node, err := w.ownNode(ctx)
+		w.cutOff.Store(err != nil && !apierrors.IsNotFound(err))
 		if apierrors.IsNotFound(err) {
 			g.Health.Report(apiComponent, nil)
 			return fmt.Errorf("there is no Node %s in the cluster yet; if it was deleted, restart this daemon to register it again", w.Identity.Name)

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
@@ -67,6 +68,7 @@ type Worker struct {
 	servers []string
 	// apiFound spares `status` the wait for its next probe.
 	apiFound supervise.Trigger
+	cutOff   atomic.Bool
 	// client fails at once while no controller answers, and watcher waits for one.
 	client, watcher kubernetes.Interface
 	nodes           *kubewatch.Cache[*corev1.Node]

@@ -189,6 +189,18 @@ func (s *twoNodeSite) outage(t testing.TB) {
 
 func (s *twoNodeSite) awaitRecovery(t testing.TB) {
 	awaitHealthy(t, s.controller, s.w1)
+	// These take over only when the leases that they held before have run out.
+	since := time.Now()
+	for _, name := range []string{"kube-controller-manager", "kube-scheduler"} {
+		eventually(t, func() error {
+			lease, err := s.CoordinationV1().Leases(metav1.NamespaceSystem).Get(t.Context(), name, metav1.GetOptions{})
+			if err == nil && (lease.Spec.RenewTime == nil || lease.Spec.RenewTime.Time.Before(since)) {
+				err = fmt.Errorf("%s does not lead yet", name)
+			}
+			return err
+		})
+	}
+	t.Logf("all leaders were back %s after the API", time.Since(since).Round(time.Second))
 	eventually(t, func() error {
 		return containing(s.kubectl(t, "get", "deployment", "web", "-o", "jsonpath={.status.readyReplicas} ready"), "2 ready")
 	})
