@@ -13,6 +13,8 @@ PKG := ./...
 RUN :=
 COUNT := 1
 E2E_TIMEOUT := 40m
+# These have a target of their own, which keeps `make test` under 25 minutes.
+LONG_TESTS := TestApplyConverges|TestApplyControllers|TestK0sctlContract
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
@@ -29,7 +31,7 @@ IMAGES := .build/images
 # sources lists the files in some directories, tests excepted.
 sources = $(filter-out %_test.go,$(shell find $(1) -type f))
 
-.PHONY: build up down test lint vet unit e2e bench fresh-clone test-tools images debian-root env clean FORCE
+.PHONY: build up down test lint vet unit e2e e2e-long bench fresh-clone test-tools images debian-root env clean FORCE
 
 build: bin/atoll
 
@@ -168,7 +170,10 @@ e2e bench: export ATOLL_BINARY := $(abspath bin/atoll)
 e2e bench: export ATOLL_IMAGES := $(abspath $(IMAGES))
 
 e2e: test-tools bin/atoll images debian-root
-	hack/e2e.sh $(E2E_TIMEOUT) "$$E2E_RUN"
+	hack/e2e.sh $(E2E_TIMEOUT) "$$E2E_RUN" '$(if $(value RUN),,$(LONG_TESTS))'
+
+e2e-long:
+	$(MAKE) e2e RUN='$(LONG_TESTS)'
 
 bench: test-tools bin/atoll images debian-root
 	@hack/as-root.sh true
