@@ -115,7 +115,7 @@ func TestBackupOfEtcd(t *testing.T) {
 	c2.atoll(t, restore...)
 	c2.refuses(t, []string{"controller", "-c", "/dev/null"}, "the cluster has 10.50.0.0/16")
 	c2.write(t, configFile, fmt.Sprintf(config, c2.Address()))
-	c = found(t, c2, "controller")
+	c = foundWithout(t, "w1", c2, "controller")
 
 	t.Run("OnAnotherHost", func(t *testing.T) {
 		c.checkRestored(t, token, revision)
@@ -126,7 +126,7 @@ func TestBackupOfEtcd(t *testing.T) {
 		sameWorkload(t, pods, w1)
 		c.run(t, probePod("two", w1))
 		c.awaitFetch(t, "two", "https://kubernetes.default/version", "401 ")
-		awaitHealthy(t, w1)
+		awaitHealthy(t, c2, w1)
 		after, err := w1.status(t)
 		must(t, err)
 		equal(t, "the worker's daemon", after.Pid, daemon.Pid)

@@ -38,6 +38,22 @@ func found(t testing.TB, controller host, args ...string) cluster {
 	return connect(t, controller)
 }
 
+// foundWithout starts a restored controller, and waits until all that it lacks is the tunnel of nodes that are still to come.
+func foundWithout(t testing.TB, nodes string, controller host, args ...string) cluster {
+	t.Helper()
+	controller.start(t, args...)
+	eventually(t, func() error {
+		s, err := controller.status(t)
+		if err == nil && len(s.Problems) != 1 {
+			return fmt.Errorf("%s has the problems %v", controller.Name(), s.Problems)
+		} else if err == nil {
+			return containing(s.Problems[0].Message, "there is no tunnel from "+nodes)
+		}
+		return err
+	})
+	return cluster{controller, controller.client(t, controller.atoll(t, "kubeconfig", "admin"))}
+}
+
 func connect(t testing.TB, controller host) cluster {
 	t.Helper()
 	awaitHealthy(t, controller)

@@ -117,7 +117,7 @@ func TestBackupOfK0s(t *testing.T) {
 	archive, token, revision := backupOfK0s(t, former)
 	c1.write(t, backupFile, archive)
 	c1.atoll(t, "restore", backupFile, "--config-out", configFile)
-	c := found(t, c1, "controller", "--disable-components=applier-manager")
+	c := foundWithout(t, "w1", c1, "controller", "--disable-components=applier-manager")
 	c.checkRestored(t, token, revision)
 
 	t.Run("RetiresWhatWasK0s", func(t *testing.T) {
