@@ -72,6 +72,11 @@ func (s *session) refusal(problems []*Problem) *Refusal {
 	return &Refusal{Problems: found.Problems}
 }
 
+// HookLines lists the hooks that an action calls on this controller.
+func (a *Access) HookLines(action v1beta1.Action) []string {
+	return HookLines(a.s.File, a.Host.Host, action)
+}
+
 // Close ends the connections.
 func (a *Access) Close() { a.s.close() }
 

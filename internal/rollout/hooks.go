@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
+	"atoll.dev/atoll/internal/clusterfile"
 	"atoll.dev/atoll/internal/remote"
 )
 
@@ -92,25 +93,32 @@ func (h *HostPlan) hooksDue() []v1beta1.Action {
 	return due
 }
 
-func (h *HostPlan) hookLines() []string {
-	var before, after []v1beta1.Action
-	if h.Action == Remove {
-		before, after = []v1beta1.Action{v1beta1.ActionReset}, []v1beta1.Action{v1beta1.ActionReset}
-	} else if !h.Reset {
-		before, after = []v1beta1.Action{v1beta1.ActionApply, h.ownHooks()}, append(h.hooksDue(), v1beta1.ActionApply)
+func (h *HostPlan) hookLines(file *clusterfile.File) []string {
+	switch {
+	case h.Action == Remove:
+		return HookLines(file, h.Host, v1beta1.ActionReset)
+	case h.Reset:
+		return hookLines(file, h.Host, nil, nil)
 	}
+	return hookLines(file, h.Host, []v1beta1.Action{v1beta1.ActionApply, h.ownHooks()}, append(h.hooksDue(), v1beta1.ActionApply))
+}
+
+// HookLines lists the hooks that one action calls on a host, such as "reset.before: COMMAND". They hold no secrets.
+func HookLines(file *clusterfile.File, h v1beta1.Host, action v1beta1.Action) []string {
+	return hookLines(file, h, []v1beta1.Action{action}, []v1beta1.Action{action})
+}
+
+func hookLines(file *clusterfile.File, h v1beta1.Host, before, after []v1beta1.Action) []string {
 	var lines []string
-	add := func(action v1beta1.Action, stage v1beta1.Stage) {
-		for _, command := range h.Hooks.Get(action, stage) {
-			lines = append(lines, fmt.Sprintf("%s.%s: %s", action, stage, command))
+	add := func(stage v1beta1.Stage, actions ...v1beta1.Action) {
+		for _, action := range actions {
+			for _, command := range h.Hooks.Get(action, stage) {
+				lines = append(lines, file.Mask(fmt.Sprintf("%s.%s: %s", action, stage, command)))
+			}
 		}
 	}
-	add(v1beta1.ActionConnect, v1beta1.After)
-	for _, action := range before {
-		add(action, v1beta1.Before)
-	}
-	for _, action := range after {
-		add(action, v1beta1.After)
-	}
+	add(v1beta1.After, v1beta1.ActionConnect)
+	add(v1beta1.Before, before...)
+	add(v1beta1.After, after...)
 	return lines
 }

@@ -152,9 +152,7 @@ func NewPlan(file *clusterfile.File, facts *Facts, driver Driver, options Option
 // describeHosts completes what is shown of each host, and takes the secrets out of it.
 func (p *planner) describeHosts() {
 	for _, h := range p.Hosts {
-		for _, line := range h.hookLines() {
-			h.HookLines = append(h.HookLines, p.file.Mask(line))
-		}
+		h.HookLines = h.hookLines(p.file)
 		for _, change := range h.Changes {
 			for i, line := range change.Lines {
 				change.Lines[i] = p.file.Mask(line)

@@ -233,6 +233,14 @@ func TestStaleCopies(t *testing.T) {
 	}
 }
 
+func TestHookLinesHideSecrets(t *testing.T) {
+	s := declare(t, "single, hooks: {connect: {after: [wake]}, backup: {after: ['send --token=hunter2']}, reset: {after: [other]}}")
+	got := fmt.Sprint(HookLines(s.file, s.Hosts[0].Host, v1beta1.ActionBackup))
+	if want := "[connect.after: wake backup.after: send --token=REDACTED]"; got != want {
+		t.Fatalf("got %s, want %s", got, want)
+	}
+}
+
 func TestChangesHideVariables(t *testing.T) {
 	have := Installation{Service: true, Setup: Setup{Args: []string{"worker"}, Environment: []string{"A=old", "B=same"}}}
 	got := fmt.Sprint(setupChanges(have, Setup{Args: []string{"worker"}, Environment: []string{"A=new", "B=same", "C=more"}}, ""))

@@ -38,7 +38,7 @@ func newBackup(f *sharedFlags) *cobra.Command {
 				if f.dryRun {
 					d.close()
 					fmt.Fprintf(cmd.OutOrStdout(), "A backup would be taken on %s and written to %s.\n", access.Host.Label(), path)
-					printHooks(cmd.OutOrStdout(), access.Host.Host, v1beta1.ActionBackup)
+					printHooks(cmd.OutOrStdout(), "    ", access.HookLines(v1beta1.ActionBackup))
 					return nil
 				}
 				if err := access.Backup(!noImages, func(archive io.Reader) error { return saveBackup(path, cmd.OutOrStdout(), archive, recipients) }); err != nil {
@@ -92,12 +92,4 @@ func saveBackup(path string, stdout io.Writer, archive io.Reader, recipients []b
 		_ = sink.CloseWithError(err)
 	}()
 	return writePrivate(path, stdout, content)
-}
-
-func printHooks(out io.Writer, h v1beta1.Host, action v1beta1.Action) {
-	for _, stage := range []v1beta1.Stage{v1beta1.Before, v1beta1.After} {
-		for _, command := range h.Hooks.Get(action, stage) {
-			fmt.Fprintf(out, "    hook %s.%s: %s\n", action, stage, command)
-		}
-	}
 }

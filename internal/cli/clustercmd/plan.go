@@ -20,9 +20,7 @@ func printPlan(out io.Writer, plan *rollout.Plan, cluster *v1beta1.Cluster) {
 		}
 		fmt.Fprintln(out, heading)
 		printChanges(out, h.Changes)
-		for _, hook := range h.HookLines {
-			fmt.Fprintln(out, "  hook "+strings.ReplaceAll(strings.TrimSpace(hook), "\n", "\n      "))
-		}
+		printHooks(out, "  ", h.HookLines)
 	}
 	if len(plan.Changes) > 0 {
 		fmt.Fprintln(out, "the cluster")
@@ -38,6 +36,12 @@ func printPlan(out io.Writer, plan *rollout.Plan, cluster *v1beta1.Cluster) {
 		fmt.Fprintln(out, "\nThe API does not answer, so changes to Nodes and to the datastore's members show only once it does.")
 	}
 	fmt.Fprintf(out, "\n%s Nothing was changed.\n", tolerance(cluster))
+}
+
+func printHooks(out io.Writer, indent string, hooks []string) {
+	for _, hook := range hooks {
+		fmt.Fprintln(out, indent+"hook "+strings.ReplaceAll(strings.TrimSpace(hook), "\n", "\n    "+indent))
+	}
 }
 
 func printChanges(out io.Writer, changes []rollout.Change) {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
+	"atoll.dev/atoll/internal/clusterfile"
 	"atoll.dev/atoll/internal/rollout"
 )
 
@@ -28,7 +29,7 @@ func newReset(f *sharedFlags) *cobra.Command {
 			return f.withEngine(cmd, func(ctx context.Context, e *rollout.Engine, d *display) error {
 				name := e.File.Cluster.Metadata.Name
 				err := e.Reset(ctx, func(hosts []*rollout.HostFacts) (err error) {
-					d.aside(func() { err = f.confirmReset(ctx, cmd, name, hosts) })
+					d.aside(func() { err = f.confirmReset(ctx, cmd, e.File, hosts) })
 					return err
 				})
 				if d.close(); err == nil {
@@ -46,8 +47,8 @@ func newReset(f *sharedFlags) *cobra.Command {
 	return cmd
 }
 
-func (f *sharedFlags) confirmReset(ctx context.Context, cmd *cobra.Command, name string, hosts []*rollout.HostFacts) error {
-	out := cmd.OutOrStdout()
+func (f *sharedFlags) confirmReset(ctx context.Context, cmd *cobra.Command, file *clusterfile.File, hosts []*rollout.HostFacts) error {
+	out, name := cmd.OutOrStdout(), file.Cluster.Metadata.Name
 	if len(hosts) == 0 {
 		fmt.Fprintf(out, "No host has anything of %s.\n", name)
 		return errOnlyListed
@@ -56,7 +57,7 @@ func (f *sharedFlags) confirmReset(ctx context.Context, cmd *cobra.Command, name
 	for _, h := range hosts {
 		fmt.Fprintf(out, "  %s (%s, data in %s)\n", h.Label(), cmp.Or(h.Installed.Role, h.Role), h.Installed.DataDir)
 		if f.dryRun {
-			printHooks(out, h.Host, v1beta1.ActionReset)
+			printHooks(out, "    ", rollout.HookLines(file, h.Host, v1beta1.ActionReset))
 		}
 	}
 	keyboard, isFile := cmd.InOrStdin().(*os.File)
