@@ -5,14 +5,17 @@
 export CGO_ENABLED := 0
 export GOFLAGS := -trimpath -buildvcs=false -gcflags=all=-dwarf=false -tags=no_btrfs,no_devmapper,no_zfs,selinux,notest,grpcnotrace
 
-GOLANGCI_LINT_VERSION := v2.15.0
-
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint v2.15.0
+S3_SERVER := github.com/versity/versitygw/cmd/versitygw v1.8.0
 LAB := atoll
 PORT := 8080
 PKG := ./...
 RUN :=
 COUNT := 1
 E2E_TIMEOUT := 40m
+FAULTS := 200
+SEED := 1
+STORE := etcd
 # These have a target of their own, which keeps `make test` under 25 minutes.
 LONG_TESTS := TestApplyConverges|TestApplyControllers|TestK0sctlContract
 
@@ -31,7 +34,7 @@ IMAGES := .build/images
 # sources lists the files in some directories, tests excepted.
 sources = $(filter-out %_test.go,$(shell find $(1) -type f))
 
-.PHONY: build up down test lint vet unit e2e e2e-long bench fresh-clone test-tools images debian-root env clean FORCE
+.PHONY: build up down test lint vet unit e2e e2e-long chaos bench fresh-clone test-tools images debian-root servers env clean FORCE
 
 build: bin/atoll
 
@@ -129,6 +132,18 @@ $(IMAGES)/debian-root.tar: hack/debian-root.sh hack/debian-root-customize.sh
 	@mkdir -p $(@D)
 	hack/debian-root.sh $@
 
+## The servers that tests keep objects and backups on
+
+servers: $(IMAGES)/database-root.tar $(IMAGES)/versitygw
+
+$(IMAGES)/database-root.tar: hack/debian-root.sh hack/debian-root-customize.sh
+	@mkdir -p $(@D)
+	hack/debian-root.sh $@ postgresql,mariadb-server
+
+$(IMAGES)/versitygw: Makefile .build/toolchain
+	@mkdir -p $(@D)
+	server=$$(hack/go-program.sh $(S3_SERVER)); cp "$$server" $@
+
 .build/debs/shells/complete: hack/fetch-packages.sh
 	hack/fetch-packages.sh $(@D) busybox tcsh
 
@@ -154,7 +169,7 @@ test-tools:
 	@hack/prepare-lab.sh
 
 lint: .build/toolchain
-	hack/golangci-lint.sh $(GOLANGCI_LINT_VERSION) run $(PKG)
+	linter=$$(hack/go-program.sh $(GOLANGCI_LINT)); "$$linter" run $(PKG)
 
 vet: .build/toolchain
 	go vet $(PKG)
@@ -169,11 +184,15 @@ e2e bench: export E2E_RUN := $(value RUN)
 e2e bench: export ATOLL_BINARY := $(abspath bin/atoll)
 e2e bench: export ATOLL_IMAGES := $(abspath $(IMAGES))
 
-e2e: test-tools bin/atoll images debian-root
+e2e: test-tools bin/atoll images debian-root servers
 	hack/e2e.sh $(E2E_TIMEOUT) "$$E2E_RUN" '$(if $(value RUN),,$(LONG_TESTS))'
 
 e2e-long:
 	$(MAKE) e2e RUN='$(LONG_TESTS)'
+
+# Every wait in it is bounded, and the whole by two minutes for each fault.
+chaos:
+	ATOLL_CHAOS_FAULTS='$(FAULTS)' ATOLL_CHAOS_SEED='$(SEED)' $(MAKE) e2e RUN='TestChaos/^($(STORE))\z' E2E_TIMEOUT=$$((10 + 2 * $(FAULTS)))m
 
 bench: test-tools bin/atoll images debian-root
 	@hack/as-root.sh true

@@ -7,9 +7,12 @@ import (
 	"path/filepath"
 	"strings"
 
+	"k8s.io/client-go/transport"
+
 	"atoll.dev/atoll/internal/cli"
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/lab"
+	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/upstream"
 )
 
@@ -26,6 +29,8 @@ var servers = map[string]func(args []string) int{
 
 func main() {
 	lab.RunInternal()
+	// Every client in this file then takes a renewed certificate up this soon, and not after five minutes.
+	transport.CertCallbackRefreshDuration = pki.ReloadInterval
 	name, args := filepath.Base(os.Args[0]), os.Args[1:]
 	if server, ok := servers[name]; ok {
 		// ps and top would show "exe", after /proc/self/exe.

@@ -148,6 +148,8 @@ func (c *contents) summarise(own index) (Summary, error) {
 		return s, fmt.Errorf("it holds both %s and %s", EtcdEntry, SQLiteEntry)
 	case etcd:
 		s.Storage = v1beta1.StorageEtcd
+	case !sqlite && settings.externalEtcd():
+		s.Storage = v1beta1.StorageEtcd
 	case !sqlite && (!onServer || settings.Storage.Type == v1beta1.StorageEtcd):
 		return s, fmt.Errorf("it holds no datastore, neither %s nor %s", EtcdEntry, SQLiteEntry)
 	}
@@ -164,7 +166,14 @@ type settings struct {
 		Kine struct {
 			DataSource string `json:"dataSource"`
 		} `json:"kine"`
+		Etcd struct {
+			ExternalCluster *struct{} `json:"externalCluster"`
+		} `json:"etcd"`
 	} `json:"storage"`
+}
+
+func (s settings) externalEtcd() bool {
+	return s.Storage.Etcd.ExternalCluster != nil && s.Storage.Type != v1beta1.StorageKine
 }
 
 func readSettings(config []byte) (settings, error) {
@@ -188,7 +197,9 @@ func readSettings(config []byte) (settings, error) {
 // StorageKind names the datastore that the cluster had, as v1beta1.Storage.Kind does.
 func (s Summary) StorageKind() string {
 	storage := v1beta1.Storage{Type: s.Storage}
-	if !s.HasDatastore {
+	if !s.HasDatastore && s.Storage == v1beta1.StorageEtcd {
+		return v1beta1.KindExternalEtcd
+	} else if !s.HasDatastore {
 		settings, _ := readSettings(s.Config)
 		storage.Kine.DataSource = settings.Storage.Kine.DataSource
 	}
@@ -198,7 +209,7 @@ func (s Summary) StorageKind() string {
 func (c *contents) checkKeys(s Summary) error {
 	var missing []string
 	for _, name := range keyFiles {
-		optional := name == encryptionConfig && s.Format == 0 || strings.HasPrefix(name, "pki/etcd/") && s.Storage != v1beta1.StorageEtcd
+		optional := name == encryptionConfig && s.Format == 0 || strings.HasPrefix(name, "pki/etcd/") && s.StorageKind() != v1beta1.KindEtcd
 		if len(c.kept[name]) == 0 && !optional {
 			missing = append(missing, name)
 		}

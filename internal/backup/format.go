@@ -44,7 +44,7 @@ type Summary struct {
 	// Format is 0 for an archive that k0s wrote.
 	Format  int
 	Storage v1beta1.StorageType
-	// HasDatastore is false when kine kept the objects on a database server.
+	// HasDatastore is false when the objects were on a database server or in an external etcd.
 	HasDatastore bool
 	// ClusterID is empty for an archive that k0s wrote.
 	ClusterID string

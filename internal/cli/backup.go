@@ -3,13 +3,12 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"atoll.dev/atoll/internal/backup"
 	"atoll.dev/atoll/internal/backup/take"
+	"atoll.dev/atoll/internal/cli/prompt"
 	"atoll.dev/atoll/internal/worker"
 )
 
@@ -66,7 +65,7 @@ func saveBackup(cmd *cobra.Command, options take.Options, savePath string) error
 		}
 		return err
 	}
-	if file, ok := cmd.OutOrStdout().(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+	if prompt.IsTerminal(cmd.OutOrStdout()) {
 		return errors.New("standard output is a terminal; redirect it, or give --save-path a directory")
 	}
 	return take.To(ctx, options, cmd.OutOrStdout())

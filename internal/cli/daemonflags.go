@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -29,6 +30,7 @@ type daemonFlags struct {
 	dirs dirFlags
 
 	tokenFile, profile, kubeletArgs, criSocket, iptablesMode string
+	metricsAddress                                           string
 	labels, levels                                           map[string]string
 	taints                                                   []string
 	cloudProvider, ignorePreflight                           bool
@@ -50,12 +52,16 @@ func (f *daemonFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.iptablesMode, "iptables-mode", "auto", "which of the host's iptables to use: nft, legacy or auto")
 	flags.StringToStringVarP(&f.levels, "logging", "l", nil, "log levels, as component=level,...")
 	flags.BoolVar(&f.ignorePreflight, "ignore-pre-flight-checks", false, "start even if the checks of sysinfo reject this host")
+	flags.StringVar(&f.metricsAddress, "metrics-bind-address", node.DefaultMetricsAddress, "where the daemon serves its Prometheus metrics, as ADDRESS:PORT, or 0 for nowhere")
 	flags.String("cidr-range", "", "")
 	_ = flags.MarkDeprecated("cidr-range", "it has no effect: the pod range is spec.network.podCIDR")
 }
 
 func (f *daemonFlags) options(cmd *cobra.Command, args []string, role token.Role) (node.Options, error) {
 	o := node.Options{Log: f.logs.logger(cmd), Args: withoutToken(os.Args, args), IgnorePreflight: f.ignorePreflight}
+	if f.metricsAddress != "0" {
+		o.MetricsAddress = f.metricsAddress
+	}
 	var flagsErr, tokenErr error
 	if o.Worker, flagsErr = f.workerOptions(); flagsErr == nil {
 		flagsErr = showLibraryLogs(cmd, o.Worker.LogLevels.For(component.Konnectivity))
@@ -86,9 +92,21 @@ func (f *daemonFlags) workerOptions() (worker.Options, error) {
 	check("--cri-socket", err)
 	w.IPTablesMode, err = parseIPTablesMode(f.iptablesMode)
 	check("--iptables-mode", err)
+	check("--metrics-bind-address", checkBindAddress(f.metricsAddress))
 	check("--labels", checkLabels(f.labels))
 	check("--logging", w.LogLevels.Validate())
 	return w, errors.Join(problems...)
+}
+
+func checkBindAddress(text string) error {
+	full := text
+	if strings.HasPrefix(text, ":") {
+		full = "0.0.0.0" + text
+	}
+	if addr, err := netip.ParseAddrPort(full); text != "0" && (err != nil || addr.Port() == 0) {
+		return fmt.Errorf("%q is not an address and a port such as 0.0.0.0:10270, nor 0 for none", text)
+	}
+	return nil
 }
 
 func parseKubeletArgs(text string) ([]string, error) {

@@ -17,7 +17,7 @@ import (
 
 func etcdCommands() []*cobra.Command {
 	var dirs dirFlags
-	etcd := group("etcd", "List and remove the members of the cluster's etcd", newMemberList(&dirs), newLeave(&dirs))
+	etcd := group("etcd", "Manage the members of the cluster's etcd", newMemberList(&dirs), newLeave(&dirs), newRecover(&dirs), newMigrate(&dirs))
 	dirs.register(etcd.PersistentFlags())
 	return []*cobra.Command{etcd, group("controller-record", "Remove controllers that share a database or an external etcd", newForget())}
 }

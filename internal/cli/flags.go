@@ -25,6 +25,7 @@ import (
 	"atoll.dev/atoll/internal/host/datadir"
 	"atoll.dev/atoll/internal/host/layout"
 	"atoll.dev/atoll/internal/host/service"
+	"atoll.dev/atoll/internal/quiet"
 	"atoll.dev/atoll/internal/status"
 )
 
@@ -48,7 +49,7 @@ func (f *logFlags) logger(cmd *cobra.Command) *slog.Logger {
 		level = slog.LevelInfo
 	}
 	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
-	klog.SetSlogLogger(log)
+	klog.SetSlogLogger(slog.New(quiet.NewHandler(log.Handler())))
 	// gRPC would log every attempt to reach a server that is starting. What matters comes back as an error.
 	if !f.debug {
 		grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))

@@ -14,7 +14,8 @@ import (
 
 func newKubeconfig() *cobra.Command {
 	flags := &kubeconfigFlags{}
-	cmd := group("kubeconfig", "Print kubeconfigs for people", newKubeconfigAdmin(flags), newKubeconfigCreate(flags))
+	cmd := group("kubeconfig", "Print and revoke kubeconfigs for people",
+		newKubeconfigAdmin(flags), newKubeconfigCreate(flags), newKubeconfigList(&flags.dirs), newKubeconfigRevoke(&flags.dirs))
 	flags.dirs.register(cmd.PersistentFlags())
 	flags.config.register(cmd.PersistentFlags())
 	return cmd
@@ -75,7 +76,15 @@ func newKubeconfigCreate(flags *kubeconfigFlags) *cobra.Command {
 			if person.Lifetime <= 0 {
 				return fmt.Errorf("--certificate-expires-after %s leaves no time; give a duration such as 720h", person.Lifetime)
 			}
-			return flags.print(cmd, person.Kubeconfig)
+			return flags.print(cmd, func(paths layout.Paths, server string) (pki.Kubeconfig, error) {
+				kubeconfig, err := person.Kubeconfig(paths, server)
+				if err == nil {
+					for _, warning := range admin.Record(cmd.Context(), paths, kubeconfig) {
+						warnOn(cmd)(warning)
+					}
+				}
+				return kubeconfig, err
+			})
 		},
 	}
 	cmd.Flags().StringSliceVar(&person.Groups, "groups", nil, "the user's groups, separated by commas")

@@ -20,11 +20,12 @@ import (
 func newReset(logs *logFlags) *cobra.Command {
 	var dirs dirFlags
 	var criSocket string
+	var purgeBackups bool
 	cmd := &cobra.Command{
 		Use:   "reset",
 		Short: "Remove the node from this host: its service, pods, network, keys and data",
 		Long: "Remove the node from this host: its service, pods, network, keys and data. Run `atoll stop` first.\n" +
-			"Mounted volumes, the config file and whatever atoll did not put in the data directory stay.",
+			"Mounted volumes, scheduled backups, the config file and whatever atoll did not put in the data directory stay.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			paths, err := dirs.paths()
@@ -42,13 +43,14 @@ func newReset(logs *logFlags) *cobra.Command {
 				return fmt.Errorf("--cri-socket: %w", err)
 			}
 			return reset.Run(cmd.Context(), reset.Options{
-				Paths: paths, CRISocket: socket, Service: own, Log: log,
+				Paths: paths, CRISocket: socket, Service: own, Log: log, PurgeBackups: purgeBackups,
 				CleanKubeProxy: func(ctx context.Context) error { return worker.CleanKubeProxy(ctx, paths.Run) },
 			})
 		},
 	}
 	dirs.register(cmd.Flags())
 	dirs.registerKubeletRoot(cmd.Flags())
+	cmd.Flags().BoolVar(&purgeBackups, "purge-backups", false, "also delete the scheduled backups in the data directory, which hold the cluster's keys")
 	cmd.Flags().StringP("config", "c", "", "accepted as in k0s; reset needs no config")
 	cmd.Flags().StringVar(&criSocket, "cri-socket", "", "the runtime of your own that the node used, as remote:SOCKET")
 	return cmd

@@ -71,7 +71,7 @@ func newRoot(tools Tools, stdout io.Writer) *cobra.Command {
 	logs.register(root.PersistentFlags())
 	root.AddCommand(
 		newController(logs), newWorker(logs), newToken(), newKubeconfig(), newConfig(), newStatus(), newSysinfo(),
-		newReset(logs), newVersion(), newKubectl(tools), newCtr(tools), labcmd.New(), newAgent(),
+		newReset(logs), newVersion(), newKubectl(tools), newCtr(tools), labcmd.New(), newAgent(), newCerts(), newSupportBundle(),
 		clustercmd.New(NormalInstallArgs),
 	)
 	root.AddCommand(slices.Concat(serviceCommands(logs), backupCommands(tools, logs), etcdCommands(), formerConfigNames())...)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"atoll.dev/atoll/internal/controlplane/admin"
+	"atoll.dev/atoll/internal/health"
 	"atoll.dev/atoll/internal/status"
 )
 
@@ -48,12 +49,23 @@ func printStatus(w io.Writer, s status.Status) {
 		fmt.Fprintf(w, "Kube-api probing successful: %t\nKube-api probing last error: %s\n", probe.Success, strings.ReplaceAll(probe.Message, "\n", "; "))
 	}
 	fmt.Fprintf(w, "Address: %s (%s)\n", s.Address, s.AddressReason)
+	if s.LastBackup != "" {
+		fmt.Fprintln(w, "Last backup:", s.LastBackup)
+	}
 	if len(s.Problems) == 0 {
 		fmt.Fprintln(w, "Health: all is well")
-		return
+	} else {
+		fmt.Fprintln(w, "Health: needs attention")
+		printProblems(w, s.Problems)
 	}
-	fmt.Fprintln(w, "Health: needs attention")
-	for _, p := range s.Problems {
+	if len(s.Warnings) > 0 {
+		fmt.Fprintln(w, "Warnings:")
+		printProblems(w, s.Warnings)
+	}
+}
+
+func printProblems(w io.Writer, problems []health.Problem) {
+	for _, p := range problems {
 		fmt.Fprintf(w, "  - %s (for %s): %s\n", p.Component, time.Since(p.Since).Round(time.Second), strings.ReplaceAll(p.Message, "\n", "\n      "))
 	}
 }

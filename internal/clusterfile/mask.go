@@ -29,3 +29,8 @@ func (f *File) Mask(text string) string {
 		return redacted
 	})
 }
+
+// MaskText puts mask in the place of whatever looks like a secret in any text.
+func MaskText(text, mask string) string {
+	return replaceSpans(text, captured(text, secretsInText...), func(string) string { return mask })
+}

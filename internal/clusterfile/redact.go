@@ -120,12 +120,12 @@ func (r redactor) scalar(n *yaml.Node, at spot) {
 	}
 	spans := captured(n.Value, secretsInText...)
 	switch inEnvironment := strings.HasPrefix(at.shape, "/spec/hosts/environment/") || strings.Contains(at.shape, "/envvars/"); {
-	case at.secret, inEnvironment && !harmlessVariable(key, n.Value),
+	case at.secret, inEnvironment && !HarmlessVariable(key, n.Value),
 		secretKey.MatchString(key) && n.ShortTag() != "!!bool",
 		secretFlag.MatchString(at.previous) && !strings.HasPrefix(n.Value, "--"):
 		spans = []span{{0, len(n.Value)}}
 	case strings.EqualFold(key, "dataSource"):
-		spans = append(spans, captured(n.Value, dataSourcePassword)...)
+		spans = append(spans, captured(n.Value, DataSourcePassword)...)
 	case strings.HasSuffix(at.shape, "/installflags"):
 		spans = append(spans, envValues(at.previous, n.Value)...)
 	}

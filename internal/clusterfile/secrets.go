@@ -32,7 +32,8 @@ var (
 		regexp.MustCompile(`\blogin\b.*\s-p[ \t]*` + word),
 		regexp.MustCompile(`(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----.*-----END [A-Z ]*PRIVATE KEY-----)`),
 	}
-	dataSourcePassword = regexp.MustCompile(`(?s)://[^/:@]*:(.+)@`)
+	// DataSourcePassword captures that of a database's URL, which may hold any character.
+	DataSourcePassword = regexp.MustCompile(`(?s)://[^/:@]*:(.+)@`)
 	// A comment may be a setting that was switched off, cut from the keys that say what it is.
 	blobInComment = regexp.MustCompile(`(?:^|[\s#])([A-Za-z0-9+/]{32,}=*)(?:\s|$)`)
 
@@ -41,8 +42,8 @@ var (
 	harmlessValue = regexp.MustCompile(`(?i)^(true|false|yes|no|on|off|\d{1,3})$`)
 )
 
-// harmlessVariable holds for a value in which only the password of a URL can be secret.
-func harmlessVariable(name, value string) bool {
+// HarmlessVariable holds for a value in which only the password of a URL can be secret.
+func HarmlessVariable(name, value string) bool {
 	if strings.Contains(value, "@") && !strings.Contains(value, "://") {
 		return false
 	}
@@ -75,7 +76,7 @@ func envValues(previous, item string) []span {
 	text := lead + item
 	var spans []span
 	for pair := range slices.Chunk(envCaptures(text), 2) {
-		if name, value := pair[0], pair[1]; !harmlessVariable(text[name.start:name.end], text[value.start:value.end]) {
+		if name, value := pair[0], pair[1]; !HarmlessVariable(text[name.start:name.end], text[value.start:value.end]) {
 			spans = append(spans, span{max(0, value.start-len(lead)), value.end - len(lead)})
 		}
 	}

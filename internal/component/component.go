@@ -37,6 +37,12 @@ const (
 	WorkerConfig       = "worker-config"
 )
 
+// Causes outside atoll, which explain the problems of several parts.
+const (
+	Clock = "clock"
+	Disk  = "disk"
+)
+
 // Optional lists what --disable-components takes. Naming a part that
 // atoll does not run is no error: it is off, as asked.
 func Optional() []string {

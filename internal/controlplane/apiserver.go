@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"strconv"
 	"strings"
@@ -26,13 +27,22 @@ func (p *Plane) startAPIServer(g *supervise.Group) (*supervise.Process, error) {
 	}
 	return g.Start(supervise.Program{
 		Name: component.APIServer, Args: p.apiServerArgs(), RemoteArgs: p.fromObject, Env: supervise.NoProxy(component.APIServer), User: p.users.apiServer,
-		Needs:       []string{component.Etcd, component.Kine},
-		Probe:       supervise.HTTPProbe(p.LocalURL()+"/readyz?verbose", p.pki.Pair("admin").ClientTLS(p.authorities.Cluster.Pool())),
+		Needs: []string{component.Etcd, component.Kine, component.Disk, component.Clock},
+		Probe: p.probeAPI("/readyz?verbose"),
+		// This also fails when its certificate towards itself ends, after three years.
+		Alive:       p.probeAPI("/livez?verbose&exclude=etcd"),
 		StopTimeout: cmp.Or(p.APIServerStopTimeout, 20*time.Second),
 		// Without its datastore it would hold its clients, which have other controllers to go to.
 		Stranded: p.removed,
 	}), nil
 }
+
+func (p *Plane) probeAPI(path string) func(context.Context) error {
+	return supervise.HTTPProbe(p.LocalURL()+path, p.pki.Pair("admin").ClientTLS(p.authorities.Cluster.Pool()))
+}
+
+// Serves fails unless this controller's API server is ready.
+func (p *Plane) Serves(ctx context.Context) error { return p.probeAPI("/readyz")(ctx) }
 
 func (p *Plane) apiServerArgs() []string {
 	api, ca := p.spec.API, p.pki.CA().Cert
@@ -53,7 +63,6 @@ func (p *Plane) apiServerArgs() []string {
 		"client-ca-file":              ca,
 		"anonymous-auth":              "false",
 		"enable-bootstrap-token-auth": "true",
-		"authorization-mode":          "Node,RBAC",
 		"enable-admission-plugins":    "NodeRestriction",
 		"encryption-provider-config":  p.pki.EncryptionConfig(),
 
@@ -81,13 +90,15 @@ func (p *Plane) apiServerArgs() []string {
 	if p.tunnels() {
 		flags["egress-selector-config-file"] = p.Paths.EgressConfig()
 	}
-	if leader.WritesEndpoints(api, p.Disabled) {
+	if leader.WritesEndpoints(p.spec, p.Disabled) {
 		flags["endpoint-reconciler-type"] = "none"
 	}
-	// The API server refuses the flag together with the file that replaces it.
-	if _, ok := userValue(api.Args, "authorization-config"); ok {
-		delete(flags, "authorization-mode")
+	if CanRevoke(api) {
+		flags["authorization-config"] = p.Paths.AuthorizationConfig()
+	} else if _, ownFile := userValue(api.Args, "authorization-config"); !ownFile {
+		flags["authorization-mode"] = "Node,RBAC"
 	}
+	// The API server refuses the flag together with the file that replaces it.
 	if file, ok := userValue(api.Args, "authentication-config"); ok && configuresAnonymous(file) {
 		delete(flags, "anonymous-auth")
 	}

@@ -26,7 +26,7 @@ func (p *Plane) apiHosts() ([]string, error) {
 	api := p.spec.API
 	external, _ := api.External()
 	tunnel, _ := p.spec.Konnectivity.External()
-	hosts := slices.Concat(loopbackHosts, api.SANs, []string{
+	hosts := slices.Concat(loopbackHosts, api.SANs, p.spec.Network.ControlPlaneLoadBalancing.Addresses(), []string{
 		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc." + p.spec.Network.ClusterDomain,
 		p.spec.Network.APIServiceIP().String(), api.Address, external, tunnel, p.Name(), p.Hostname,
 	})
@@ -88,6 +88,8 @@ func (p *Plane) issueCertificates() error {
 		return err
 	}
 	return errors.Join(
+		// The controller manager takes no file with several.
+		pki.WritePublic(p.pki.File(pki.SignerFile), pki.EncodeCerts(p.authorities.Cluster.Cert)),
 		writeKubeconfig(p.Paths.AdminKubeconfig(), admin, daemonUser),
 		writeKubeconfig(p.pki.File("ccm.conf"), p.credential("ccm").Kubeconfig(), p.users.apiServer),
 		writeKubeconfig(p.pki.File("scheduler.conf"), p.credential("scheduler").Kubeconfig(), p.users.scheduler))

@@ -10,6 +10,7 @@ import (
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/host/account"
 	"atoll.dev/atoll/internal/host/ports"
+	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/supervise"
 )
 
@@ -29,7 +30,7 @@ func (p *Plane) controllers() []controller {
 		"use-service-account-credentials":  "true",
 		"root-ca-file":                     ca.Cert,
 		"service-account-private-key-file": p.pki.ServiceAccountKey(),
-		"cluster-signing-cert-file":        ca.Cert,
+		"cluster-signing-cert-file":        p.pki.File(pki.SignerFile),
 		"cluster-signing-key-file":         ca.Key,
 		"cluster-signing-duration":         p.spec.API.CA.CertificatesExpireAfter.Duration.String(),
 		"allocate-node-cidrs":              "true",

@@ -4,6 +4,7 @@ package controlplane
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/netip"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
@@ -21,6 +23,7 @@ import (
 	"atoll.dev/atoll/internal/controlplane/keys"
 	"atoll.dev/atoll/internal/host/layout"
 	"atoll.dev/atoll/internal/kubewatch"
+	"atoll.dev/atoll/internal/nodeapi"
 	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/pki/token"
 	"atoll.dev/atoll/internal/supervise"
@@ -43,6 +46,8 @@ type Options struct {
 	LogLevels             component.LogLevels
 	ControllerManagerArgs []string
 	APIServerStopTimeout  time.Duration
+	// Backups serves the nodes that keep copies.
+	Backups nodeapi.Backups
 }
 
 // Plane is this host's control plane.
@@ -57,7 +62,11 @@ type Plane struct {
 	// fromObject says that spec came from the ClusterConfig object while the controller ran.
 	fromObject bool
 
+	// lostFiles is set when the member must be fetched anew before it can start.
+	lostFiles error
+
 	client  kubernetes.Interface
+	objects dynamic.Interface
 	members *datastore.Members
 }
 
@@ -91,16 +100,28 @@ func Prepare(ctx context.Context, g *supervise.Group, o Options) (*Plane, error)
 	if err := p.issueCertificates(); err != nil {
 		return nil, err
 	}
-	p.client, err = kubernetes.NewForConfig(p.credential("admin").REST())
-	return p, errors.Join(err, p.saveRecord())
+	var clientErr, objectsErr error
+	p.client, clientErr = kubernetes.NewForConfig(p.credential("admin").REST())
+	p.objects, objectsErr = dynamic.NewForConfig(p.credential("admin").REST())
+	return p, errors.Join(clientErr, objectsErr, p.saveRecord())
 }
 
 // Name is the controller's lasting name.
 func (p *Plane) Name() string { return p.record.Name }
 
+// ClusterID is known once the control plane has started.
+func (p *Plane) ClusterID() string { return p.record.ClusterID }
+
+// HasPeers reports whether the cluster had other controllers when this one last heard of it.
+func (p *Plane) HasPeers() bool { return len(p.known().others()) > 0 }
+
 // Start brings the control plane up, and returns when its API works.
 func (p *Plane) Start(ctx context.Context, g *supervise.Group) error {
 	if err := p.startDatastore(ctx, g); err != nil {
+		return err
+	}
+	revoked, err := p.guardAgainstRevoked(g)
+	if err != nil {
 		return err
 	}
 	running := newParts(p, g)
@@ -118,7 +139,6 @@ func (p *Plane) Start(ctx context.Context, g *supervise.Group) error {
 		return err
 	}
 	running.nodes, running.records = kubewatch.Nodes(g, p.client), kubewatch.ConfigMaps(g, p.client, identity.Label, "")
-	var err error
 	if p.DynamicConfig {
 		err = p.followObject(ctx, g, running)
 	} else {
@@ -129,33 +149,12 @@ func (p *Plane) Start(ctx context.Context, g *supervise.Group) error {
 	}
 	p.forgetDeparted(g, running.records)
 	p.compareFlags(g, running.records)
-	return p.startJoinAPI(ctx, g)
-}
-
-func (p *Plane) startDatastore(ctx context.Context, g *supervise.Group) error {
-	var process *supervise.Process
-	var err error
-	switch {
-	case p.managesEtcd():
-		process, p.members, err = p.etcd().Start(g)
-	case p.spec.Storage.Type == v1beta1.StorageKine:
-		process, err = p.kine().Start(g)
-	default:
-		return nil
-	}
-	if err != nil {
+	p.rememberControllers(g, running.records)
+	revoked.Follow(g, p.client)
+	if err := p.startJoinAPI(ctx, g); err != nil {
 		return err
 	}
-	if p.members != nil {
-		p.etcd().EndOnRemoval(g, process)
-	}
-	if err := process.Ready(ctx); err != nil {
-		return err
-	}
-	if p.members != nil {
-		p.members.Tend(g)
-	}
-	return nil
+	return p.holdVirtualIPs(ctx, g)
 }
 
 // announce learns the cluster's ID, and tells the cluster of this controller.
@@ -182,11 +181,11 @@ func (p *Plane) startJoinAPI(ctx context.Context, g *supervise.Group) error {
 		Log: g.Log.With("component", component.ControlAPI), Tokens: token.NewStore(p.client.CoreV1()),
 		PKI: p.pki, Shape: p.shape(), Members: p.members,
 	}
-	g.Go(func(ctx context.Context) {
-		if err := server.Serve(ctx, listener, p.pki.Pair("k0s-api").ServerTLS()); err != nil {
-			g.Fail(err)
-		}
-	})
+	tlsConfig := p.pki.Pair("k0s-api").ServerTLS()
+	if p.members != nil {
+		tlsConfig.ClientAuth, tlsConfig.ClientCAs = tls.VerifyClientCertIfGiven, p.authorities.Etcd.Pool()
+	}
+	g.Serve(tls.NewListener(listener, tlsConfig), server.Handler())
 	return nil
 }
 

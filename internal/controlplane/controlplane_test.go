@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"log/slog"
@@ -274,7 +275,9 @@ func offerJoin(t *testing.T, spec string) (*Plane, func() (token.Token, error)) 
 	server := joinapi.Server{
 		Log: discard, PKI: founder.pki, Shape: founder.shape(), Tokens: token.NewStore(fake.NewSimpleClientset(joinToken.Secret(time.Hour)).CoreV1()),
 	}
-	go func() { _ = server.Serve(t.Context(), listener, founder.pki.Pair("k0s-api").ServerTLS()) }()
+	g := supervise.NewGroup(discard, nil, nil, nil)
+	t.Cleanup(g.Stop)
+	g.Serve(tls.NewListener(listener, founder.pki.Pair("k0s-api").ServerTLS()), server.Handler())
 	return founder, func() (token.Token, error) { return joinToken, nil }
 }
 

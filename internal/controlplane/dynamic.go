@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/client-go/dynamic"
-
 	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/cmdline"
 	"atoll.dev/atoll/internal/component"
@@ -35,13 +33,9 @@ func (p *Plane) recallSettings(ctx context.Context) v1beta1.ClusterSpec {
 }
 
 func (p *Plane) followObject(ctx context.Context, g *supervise.Group, running *parts) error {
-	objects, err := dynamic.NewForConfig(p.credential("admin").REST())
-	if err != nil {
-		return err
-	}
 	follower := &dynamicconfig.Follower{
 		Log: g.Log.With("component", dynamicconfig.Component), Controller: p.Name(), File: p.Config.Spec, Current: p.spec,
-		Memory: p.memory(), Runner: running, Client: p.client, Objects: objects,
+		Memory: p.memory(), Runner: running, Client: p.client, Objects: p.objects,
 	}
 	return follower.Start(ctx, g)
 }

@@ -24,7 +24,7 @@ func (p *Plane) enterCluster(ctx context.Context, g *supervise.Group) error {
 		if p.Token != nil {
 			g.Log.Info("this controller is in a cluster already, so it needs no token")
 		}
-		if p.managesEtcd() && p.stillFounding() {
+		if p.managesEtcd() && (p.stillFounding() || p.migrating()) {
 			return p.pki.FoundEtcd(p.spec.Storage.Etcd.CA.ExpiresAfter.Duration)
 		}
 		return nil

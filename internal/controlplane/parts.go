@@ -13,6 +13,7 @@ import (
 	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/controlplane/dynamicconfig"
+	"atoll.dev/atoll/internal/controlplane/etcdmember"
 	"atoll.dev/atoll/internal/controlplane/leader"
 	"atoll.dev/atoll/internal/kubewatch"
 	"atoll.dev/atoll/internal/supervise"
@@ -124,7 +125,7 @@ func (s *parts) startContact(ctx context.Context, p *Plane, g *supervise.Group) 
 	if err := p.startTunnel(ctx, g, directory{s.nodes, s.records, p.ranges().Pods}); err != nil {
 		return nil, err
 	}
-	g.Loop(supervise.Loop{Name: "certificates", Every: p.RenewalInterval(), Run: func(context.Context) error { return p.issueCertificates() }})
+	g.Loop(supervise.Loop{Name: "certificates", Needs: []string{component.Disk}, Every: p.RenewalInterval(), Run: func(context.Context) error { return p.issueCertificates() }})
 	g.Loop(supervise.Loop{Name: recordComponent, Needs: []string{component.APIServer, component.Etcd}, Every: time.Minute, Run: p.register})
 	return nil, nil
 }
@@ -137,9 +138,13 @@ func tellNodesOtherwise(a, b *Plane) bool {
 }
 
 func (s *parts) startLeader(_ context.Context, p *Plane, g *supervise.Group) (*supervise.Process, error) {
+	var members *etcdmember.Keeper
+	if p.members != nil && !p.alone() {
+		members = &etcdmember.Keeper{Client: p.objects, Members: p.members}
+	}
 	leader.Leader{
 		Name: p.Name(), ClusterID: p.record.ClusterID, Spec: p.spec, Disabled: p.Disabled, Ranges: p.ranges(), Alone: p.alone(),
-		Client: p.client, Nodes: s.nodes, Records: s.records,
+		Client: p.client, Nodes: s.nodes, Records: s.records, EtcdMembers: members,
 	}.Start(g)
 	return nil, nil
 }

@@ -88,7 +88,14 @@ func (p *Plane) checkRecord() error {
 		p.record.Shape = p.shape()
 		return nil
 	}
-	if err := compareShapes(p.record.Shape, p.shape()); err != nil && p.record.Restored != nil {
+	had := p.record.Shape
+	if p.migrating() {
+		had.Storage = v1beta1.KindEtcd
+	}
+	if had.Storage == v1beta1.KindSQLite && p.managesEtcd() && p.record.Restored == nil {
+		return fmt.Errorf("%w\nset it back, or run `atoll etcd migrate` to have the next start move the objects to etcd", compareShapes(had, p.shape()))
+	}
+	if err := compareShapes(had, p.shape()); err != nil && p.record.Restored != nil {
 		return fmt.Errorf("%w\na restored cluster keeps these; start it with the flags it had, and with the config that `atoll restore` wrote out", err)
 	} else if err != nil {
 		return fmt.Errorf("%w\nthese cannot change in a cluster that exists; set them back, or run `atoll reset` to start anew", err)
@@ -97,10 +104,10 @@ func (p *Plane) checkRecord() error {
 		return err
 	}
 	switch {
-	case p.record.ClusterID == "" && p.record.Restored == nil:
+	case p.record.ClusterID == "" && p.record.Restored == nil, p.migrating():
 		return nil
 	case p.managesEtcd():
-		return p.etcd().CheckData()
+		return p.mendOrRefuse(p.etcd().CheckData())
 	case p.spec.Storage.Type == v1beta1.StorageKine:
 		return p.kine().CheckData()
 	}

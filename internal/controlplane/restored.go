@@ -67,6 +67,8 @@ func (p *Plane) placeRestoredData() error {
 		return nil
 	case p.managesEtcd():
 		return p.etcd().PlaceRestored()
+	case p.spec.Storage.Type != v1beta1.StorageKine:
+		return nil
 	}
 	return p.kine().PlaceRestored()
 }

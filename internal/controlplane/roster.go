@@ -3,7 +3,9 @@ package controlplane
 import (
 	"context"
 	"encoding/json"
+	"net"
 	"os"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -38,6 +40,13 @@ func (p *Plane) register(ctx context.Context) error {
 	self := identity.Controller{
 		Name: p.Name(), API: APIAddress(p.spec.API), Hosts: p.hosts, Address: p.spec.API.Address, Hostname: hostname, DynamicConfig: p.DynamicConfig,
 	}
+	self.OwnAPI = net.JoinHostPort(p.spec.API.Address, strconv.Itoa(p.spec.API.Port))
+	if !p.spec.Backup.Disabled {
+		self.BackupKeepers = p.spec.Backup.Copies.Workers
+	}
+	if p.admitsControllers() {
+		self.Join = net.JoinHostPort(p.spec.API.Address, strconv.Itoa(p.spec.API.K0sAPIPort))
+	}
 	if p.tunnels() {
 		self.Tunnel = p.tunnelAddress()
 	}
@@ -47,7 +56,7 @@ func (p *Plane) register(ctx context.Context) error {
 			return err
 		}
 		local, _ := list.At("")
-		self.EtcdMember = local.ID
+		self.EtcdMember, self.EtcdPeer = local.ID, p.etcd().PeerURL()
 	}
 	return identity.Registry{Client: p.client}.SaveController(ctx, self)
 }

@@ -66,6 +66,10 @@ func JoinAddress(api v1beta1.API) string {
 func (p *Plane) tunnelAddress() string {
 	host, port := p.spec.Konnectivity.External()
 	apiHost, _ := p.spec.API.External()
+	// A virtual IP leads to one controller, and a node needs a tunnel to each.
+	if len(p.spec.Network.ControlPlaneLoadBalancing.Instances()) > 0 {
+		apiHost = ""
+	}
 	return net.JoinHostPort(cmp.Or(host, apiHost, p.spec.API.Address), strconv.Itoa(cmp.Or(port, p.spec.Konnectivity.AgentPort)))
 }
 

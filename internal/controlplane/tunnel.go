@@ -58,6 +58,7 @@ func (p *Plane) startTunnel(ctx context.Context, g *supervise.Group, nodes direc
 	tlsConfig := p.pki.Pair("k0s-api").ServerTLS()
 	tlsConfig.ClientCAs = p.authorities.Cluster.Pool()
 	server := tunnelserver.New(p.Name(), nodes)
+	g.Serve(server.Beside, p.nodeAPI(g.Log, nodes).Handler())
 	g.Go(func(ctx context.Context) {
 		if err := server.Serve(ctx, agents, apiServer, tlsConfig); err != nil {
 			g.Fail(err)

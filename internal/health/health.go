@@ -42,11 +42,31 @@ type History struct {
 // ErrStarting is the state of a component that has given no verdict yet.
 var ErrStarting = errors.New("is starting")
 
+type warning struct{ error }
+
+func (w warning) Unwrap() error { return w.error }
+
+// Warning marks a verdict about a risk: the node works, but its operator should act. It keeps nil as it is.
+func Warning(err error) error {
+	if err == nil {
+		return nil
+	}
+	return warning{err}
+}
+
+// IsWarning reports whether err as a whole was marked by Warning.
+func IsWarning(err error) bool {
+	_, ok := err.(warning) //nolint:errorlint // A failure that is joined with a warning is still a failure.
+	return ok
+}
+
 type component struct {
-	needs   []string
-	problem *Problem
-	probes  []Probe
-	events  []Event
+	needs    []string
+	problem  *Problem
+	warning  *Problem
+	restarts int
+	probes   []Probe
+	events   []Event
 }
 
 // Tracker holds the current verdict on each component. It is safe for concurrent use.
@@ -82,7 +102,10 @@ func (t *Tracker) Report(name string, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	c, probe := t.get(name), Probe{Component: name, At: time.Now()}
-	if err != nil {
+	if IsWarning(err) {
+		t.warn(c, Problem{Component: name, Message: err.Error(), Since: probe.At})
+		err = nil
+	} else if c.warning = nil; err != nil {
 		probe.Error = err.Error()
 	}
 	c.probes = last(append(c.probes, probe), historyLength)
@@ -103,11 +126,20 @@ func (t *Tracker) Report(name string, err error) {
 	}
 }
 
-// Note records an event.
-func (t *Tracker) Note(name, message string) {
+func (t *Tracker) warn(c *component, next Problem) {
+	if c.warning == nil {
+		t.log.Warn(next.Message, "component", next.Component)
+		c.warning = &next
+	}
+	c.warning.Message = next.Message
+}
+
+// Restarted records that a component's process has ended, and why.
+func (t *Tracker) Restarted(name, message string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	c := t.get(name)
+	c.restarts++
 	c.events = last(append(c.events, Event{At: time.Now(), Message: message}), historyLength)
 }
 
@@ -128,8 +160,43 @@ func (t *Tracker) Problems() []Problem {
 			problems = append(problems, *c.problem)
 		}
 	}
+	return sorted(problems)
+}
+
+// Warnings returns the risks, sorted by component.
+func (t *Tracker) Warnings() []Problem {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	warnings := []Problem{}
+	for _, c := range t.components {
+		if c.warning != nil {
+			warnings = append(warnings, *c.warning)
+		}
+	}
+	return sorted(warnings)
+}
+
+func sorted(problems []Problem) []Problem {
 	slices.SortFunc(problems, func(a, b Problem) int { return cmp.Compare(a.Component, b.Component) })
 	return problems
+}
+
+// State is a component in numbers.
+type State struct {
+	Component      string
+	Healthy, Warns bool
+	Restarts       int
+}
+
+// States returns that of each component, also of those whose problem is only a symptom.
+func (t *Tracker) States() []State {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var states []State
+	for name, c := range t.components {
+		states = append(states, State{Component: name, Healthy: c.problem == nil, Warns: c.warning != nil, Restarts: c.restarts})
+	}
+	return states
 }
 
 func (t *Tracker) unhealthy(name string) bool {

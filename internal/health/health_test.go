@@ -56,7 +56,7 @@ func TestHistoryKeepsTheLatest(t *testing.T) {
 	tracker := NewTracker(slog.New(slog.DiscardHandler))
 	for i := range 25 {
 		tracker.Report("etcd", errors.New(strconv.Itoa(i)))
-		tracker.Note("etcd", strconv.Itoa(i))
+		tracker.Restarted("etcd", strconv.Itoa(i))
 	}
 	for limit, want := range map[int]int{-1: 0, 0: 0, 2: 2, 99: historyLength} {
 		history := tracker.History(limit)

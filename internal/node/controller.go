@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/backup/schedule"
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/controlplane"
 	"atoll.dev/atoll/internal/host/address"
@@ -63,6 +64,8 @@ func (d *daemon) startController(ctx context.Context, c ControllerOptions) error
 	if err != nil {
 		return err
 	}
+	// A daemon that starts over begins with the config as it was read.
+	c.Config = new(*c.Config)
 	if err := controlplane.Complete(c.Config, addr, c.Single); err != nil {
 		return err
 	}
@@ -73,9 +76,10 @@ func (d *daemon) startController(ctx context.Context, c ControllerOptions) error
 	if err := d.serveStatus(ctx); err != nil {
 		return err
 	}
+	backups := schedule.New(c.Config.Spec.Backup, d.Worker.Paths)
 	plane, err := controlplane.Prepare(ctx, d.group, controlplane.Options{
 		Paths: d.Worker.Paths, Config: c.Config, Hostname: d.hostname, Token: d.Token, Single: c.Single, Disabled: c.Disabled, DynamicConfig: c.DynamicConfig,
-		LogLevels: d.Worker.LogLevels, ControllerManagerArgs: c.ControllerManagerArgs, APIServerStopTimeout: c.APIServerStopTimeout,
+		LogLevels: d.Worker.LogLevels, ControllerManagerArgs: c.ControllerManagerArgs, APIServerStopTimeout: c.APIServerStopTimeout, Backups: backups,
 	})
 	if err != nil {
 		return err
@@ -86,10 +90,16 @@ func (d *daemon) startController(ctx context.Context, c ControllerOptions) error
 	if !c.Disabled.Has("applier-manager") {
 		d.group.Loop(supervise.Loop{Name: "manifests", Every: time.Minute, Run: d.checkNoManifests})
 	}
-	if !c.runsPods() {
-		return plane.Start(ctx, d.group)
+	if c.runsPods() {
+		err = d.startControllerWithNode(ctx, plane, c, cmp.Or(d.nodeIP, addr))
+	} else {
+		err = plane.Start(ctx, d.group)
 	}
-	return d.startControllerWithNode(ctx, plane, c, cmp.Or(d.nodeIP, addr))
+	if err != nil {
+		return err
+	}
+	d.backups.Store(backups)
+	return backups.Start(d.group, plane)
 }
 
 // controllerAddress returns the host's own address. spec.api.address may be another's that forwards to it.

@@ -14,6 +14,12 @@ import (
 	"atoll.dev/atoll/internal/host/address"
 )
 
+// names are what the host and its node go by.
+type names struct {
+	hostname, nameOverride string
+	nodeIP                 netip.Addr
+}
+
 // readNames takes the node's name and address out of the kubelet's flags: certificates need them too.
 func (d *daemon) readNames(runsPods bool) error {
 	hostname, err := os.Hostname()

@@ -7,14 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
 	"os"
 	"sync/atomic"
 	"syscall"
 
+	"atoll.dev/atoll/internal/backup/schedule"
 	"atoll.dev/atoll/internal/health"
 	"atoll.dev/atoll/internal/host/datadir"
 	"atoll.dev/atoll/internal/host/preflight"
+	"atoll.dev/atoll/internal/pki/rotation"
 	"atoll.dev/atoll/internal/pki/token"
 	"atoll.dev/atoll/internal/status"
 	"atoll.dev/atoll/internal/supervise"
@@ -31,6 +32,8 @@ type Options struct {
 	// Token reads the join token. It is nil when none was given.
 	Token           func() (token.Token, error)
 	IgnorePreflight bool
+	// MetricsAddress is the host:port of the daemon's metrics. Without one they are not served.
+	MetricsAddress string
 }
 
 // The start sequence as a whole is a component, so that `status` never calls a half-started node healthy.
@@ -40,12 +43,12 @@ type daemon struct {
 	Options
 	group *supervise.Group
 
-	hostname, nameOverride string
-	nodeIP                 netip.Addr
-
+	names
 	status status.Status
 	// running is set once the node has an identity to probe the API with.
 	running atomic.Pointer[worker.Worker]
+	// backups is set once a controller takes them.
+	backups atomic.Pointer[schedule.Scheduler]
 }
 
 // run claims the host, calls start, and keeps what that started running until ctx ends.
@@ -53,12 +56,9 @@ func run(ctx context.Context, o Options, checks preflight.Options, start func(co
 	// Children inherit it, and under a stricter one containerd unpacks images that only root can enter.
 	syscall.Umask(0o022)
 	paths := o.Worker.Paths
-	d := &daemon{Options: o, status: status.Status{
-		Version: version.Atoll(), Pid: os.Getpid(), Args: o.Args, Workloads: checks.Worker, K0sVars: status.NewVars(paths),
-	}}
-	d.status.K0sVars.InvocationID = rand.Text()
+	host := &daemon{Options: o}
 	checks.DataDir = paths.Data
-	if err := errors.Join(d.readNames(checks.Worker), d.preflight(checks)); err != nil {
+	if err := errors.Join(host.readNames(checks.Worker), host.preflight(checks)); err != nil {
 		return err
 	}
 	lock, err := datadir.Claim(paths)
@@ -67,6 +67,23 @@ func run(ctx context.Context, o Options, checks preflight.Options, start func(co
 	}
 	defer lock.Release()
 
+	for {
+		d := &daemon{Options: o, names: host.names, status: status.Status{
+			Version: version.Atoll(), Pid: os.Getpid(), Args: o.Args, Workloads: checks.Worker, K0sVars: status.NewVars(paths),
+		}}
+		d.status.K0sVars.InvocationID = rand.Text()
+		if err = d.run(ctx, start); !errors.Is(err, supervise.ErrStartOver) {
+			return err
+		}
+		o.Log.Warn(err.Error())
+	}
+}
+
+func (d *daemon) run(ctx context.Context, start func(context.Context, *daemon) error) error {
+	o, paths := d.Options, d.Worker.Paths
+	if err := rotation.Host(paths.PKI()).Apply(); err != nil {
+		return err
+	}
 	work, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	d.group = supervise.NewGroup(o.Log, health.NewTracker(o.Log), paths.PIDFile, fail)
@@ -74,7 +91,12 @@ func run(ctx context.Context, o Options, checks preflight.Options, start func(co
 	o.Log.Info("starting", "version", version.Atoll(), "data", paths.Data)
 
 	d.group.Health.Expect(startupComponent)
-	if err = start(work, d); err == nil {
+	d.watchClock()
+	d.watchDisks()
+	err := start(work, d)
+	if err != nil && errors.Is(context.Cause(work), supervise.ErrStartOver) {
+		err = context.Cause(work)
+	} else if err == nil {
 		d.checkUnusedToken()
 		d.group.Health.Forget(startupComponent)
 		<-work.Done()

@@ -17,11 +17,14 @@ func (d *daemon) serveStatus(ctx context.Context) error {
 		return err
 	}
 	d.group.Go(func(ctx context.Context) {
-		if err := status.Serve(ctx, listener, d.currentStatus, d.group.Health); err != nil {
+		server := status.Server{Current: d.currentStatus, Tracker: d.group.Health, StartOver: func() { d.group.StartOver("a command asked for it") }}
+		if err := server.Serve(ctx, listener); err != nil {
 			d.group.Fail(err)
 		}
 	})
 	d.group.OnStop(func() { _, _ = os.Remove(paths.RuntimeConfig()), os.Remove(paths.RunningConfig()) })
+	d.watchCertificates()
+	d.serveMetrics()
 	return status.Advertise(d.status.K0sVars)
 }
 
@@ -35,7 +38,10 @@ func (d *daemon) currentStatus(ctx context.Context) status.Status {
 	} else if s.Workloads {
 		s.WorkerToAPIConnectionStatus.Message = "the node has not started yet"
 	}
-	s.Problems = d.group.Health.Problems()
+	if backups := d.backups.Load(); backups != nil {
+		s.LastBackup = backups.Last()
+	}
+	s.Problems, s.Warnings = d.group.Health.Problems(), d.group.Health.Warnings()
 	if len(s.Problems) > 1 {
 		s.Problems = slices.DeleteFunc(s.Problems, func(p health.Problem) bool { return p.Component == startupComponent })
 	}

@@ -16,9 +16,8 @@ func (d *daemon) checkUnusedToken() {
 	if err != nil {
 		return
 	}
-	theirs, tokenErr := pki.ParseCert(t.CA)
-	ours, ownErr := pki.ReadCert(pki.PairIn(d.Worker.Paths.PKI(), "ca").Cert)
-	if tokenErr == nil && ownErr == nil && !ours.Equal(theirs) {
+	own, _ := pki.Read(pki.PairIn(d.Worker.Paths.PKI(), "ca").Cert)
+	if theirs, ours := pki.ClusterID(t.CA), pki.ClusterID(own); theirs != "" && ours != "" && ours != theirs {
 		d.group.Health.Report("join-token", fmt.Errorf(
 			"the %s is for another cluster than the one this host is in, and was not used; to move the host, run `atoll reset` and start it again", t))
 	}

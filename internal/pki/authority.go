@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"atoll.dev/atoll/internal/host/account"
+	"atoll.dev/atoll/internal/host/clock"
 )
 
 // Certificates start this long before they are made, for hosts whose clocks lag.
@@ -21,7 +22,10 @@ const backdate = time.Hour
 type Authority struct {
 	Cert *x509.Certificate
 	// CertPEM is the whole certificate file, which may hold a chain.
+	// Its first certificate is Cert.
 	CertPEM []byte
+	// Bridges follow each server's certificate, and lead from former authorities to this one.
+	Bridges []byte
 	key     crypto.Signer
 }
 
@@ -44,6 +48,12 @@ func LoadAuthority(files Pair) (*Authority, error) {
 	if !Certifies(a.Cert, a.key) {
 		return nil, &DamagedError{files.Key, fmt.Errorf("it is not the key of %s", files.Cert)}
 	}
+	// Without them, only clients that still trust a former authority are lost.
+	if bridges, err := Read(files.Bridges()); err == nil {
+		if _, err := ParseCert(bridges); err == nil {
+			a.Bridges = bridges
+		}
+	}
 	return &a, nil
 }
 
@@ -64,27 +74,31 @@ func FoundAuthority(files Pair, name string, lifetime time.Duration) error {
 	if err != nil {
 		return err
 	}
-	now := time.Now()
+	cert, err := selfSigned(name, key, lifetime)
+	if err != nil {
+		return err
+	}
+	return WritePublic(files.Cert, cert)
+}
+
+func selfSigned(name string, key crypto.Signer, lifetime time.Duration) ([]byte, error) {
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: name},
-		// The authority outlives any correction of a clock that was ahead at its making.
+		// The authority outlives any correction of a clock that was wrong at its making.
 		NotBefore:             time.Unix(0, 0),
-		NotAfter:              now.Add(lifetime),
+		NotAfter:              clock.NoEarlierThanRelease(time.Now()).Add(lifetime),
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign | x509.KeyUsageDigitalSignature,
 		BasicConstraintsValid: true,
 		IsCA:                  true,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	if err != nil {
-		return err
-	}
-	return WritePublic(files.Cert, encodeCert(der))
+	return encodeCert(der), err
 }
 
-// Pool trusts this authority alone.
+// Pool trusts all the certificates in the file, as the Kubernetes programs do.
 func (a *Authority) Pool() *x509.CertPool {
 	pool := x509.NewCertPool()
-	pool.AddCert(a.Cert)
+	pool.AppendCertsFromPEM(a.CertPEM)
 	return pool
 }
 
@@ -112,6 +126,9 @@ func (a *Authority) Ensure(files Pair, subject Subject, lifetime time.Duration, 
 	certPEM, err := a.Sign(subject, key.Public(), lifetime)
 	if err != nil {
 		return err
+	}
+	if len(subject.Hosts) > 0 && !subject.AlsoClient {
+		certPEM = append(certPEM, a.Bridges...)
 	}
 	return WritePublic(files.Cert, certPEM)
 }

@@ -15,6 +15,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
@@ -30,6 +31,9 @@ type Pair struct{ Cert, Key string }
 func PairIn(dir, name string) Pair {
 	return Pair{Cert: filepath.Join(dir, name+".crt"), Key: filepath.Join(dir, name+".key")}
 }
+
+// Bridges is the file in which former authorities vouch for this one.
+func (p Pair) Bridges() string { return strings.TrimSuffix(p.Cert, ".crt") + ".bridges.crt" }
 
 // DamagedError names a file that cannot be made again without locking the cluster out.
 type DamagedError struct {

@@ -6,6 +6,8 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -84,11 +86,40 @@ func (s Subject) SelfSigned(key crypto.Signer, lifetime time.Duration) ([]byte, 
 	return encodeCert(der), err
 }
 
+// ReloadInterval is how often a client should look for a renewed certificate. The API checks an open connection's at each request.
+const ReloadInterval = 10 * time.Second
+
+// RenewalTime is when a third of a certificate's life is left.
+func RenewalTime(cert *x509.Certificate) time.Time {
+	// The controller manager's certificates begin five minutes early, which is most of a short one's life.
+	const early, shortest = 5 * time.Minute, 2 * time.Minute
+	span := cert.NotAfter.Sub(cert.NotBefore)
+	return cert.NotAfter.Add(-max(span-early, min(span, shortest)) / 3)
+}
+
 // Current reports whether cert is for this subject and key, and in the first two thirds of its life.
 func Current(cert *x509.Certificate, subject Subject, key crypto.Signer) bool {
 	want, now := subject.template(0), time.Now()
-	renewAt := cert.NotAfter.Add(-cert.NotAfter.Sub(cert.NotBefore) / 3)
-	return Certifies(cert, key) && !now.Before(cert.NotBefore) && now.Before(renewAt) &&
+	return Certifies(cert, key) && !now.Before(cert.NotBefore) && now.Before(RenewalTime(cert)) &&
 		cert.Subject.CommonName == subject.Name && slices.Equal(cert.Subject.Organization, subject.Groups) &&
 		slices.Equal(cert.DNSNames, want.DNSNames) && slices.EqualFunc(cert.IPAddresses, want.IPAddresses, net.IP.Equal)
+}
+
+// ParseNodeRequest returns a certificate request in PEM form that is signed with its own key, and the node that it is for.
+func ParseNodeRequest(data []byte) (request *x509.CertificateRequest, node string, err error) {
+	block, _ := pem.Decode(data)
+	if block == nil {
+		return nil, "", errors.New("the request is not in PEM form")
+	}
+	if request, err = x509.ParseCertificateRequest(block.Bytes); err == nil {
+		err = request.CheckSignature()
+	}
+	if err != nil {
+		return nil, "", fmt.Errorf("the request is damaged: %w", err)
+	}
+	node, ok := NodeName(request.Subject)
+	if !ok {
+		return nil, "", errors.New("the subject is no node")
+	}
+	return request, node, nil
 }

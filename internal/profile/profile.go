@@ -45,8 +45,9 @@ type Profile struct {
 	// Tunnels has one entry for each controller, so a balancer's address may repeat.
 	APIServers []string `json:"apiServers"`
 	Tunnels    []string `json:"tunnels,omitempty"`
-
-	Settings Settings `json:"settings"`
+	// BackupKeepers names the nodes that keep encrypted copies of the controllers' backups.
+	BackupKeepers []string `json:"backupKeepers,omitempty"`
+	Settings      Settings `json:"settings"`
 }
 
 // Settings configure a node's programs, which restart when they change.

@@ -24,6 +24,8 @@ type Options struct {
 	CRISocket string
 	// Service, if set, is the stopped service that ran the node. It is removed too.
 	Service *service.Service
+	// PurgeBackups also deletes the scheduled backups in the data directory.
+	PurgeBackups bool
 	// Log is told what stays and why. Nil means the default logger.
 	Log *slog.Logger
 	// CleanKubeProxy, if set, removes what kube-proxy made in iptables or IPVS
@@ -49,6 +51,9 @@ func Run(ctx context.Context, o Options) error {
 
 	n, err := survey(o)
 	if err != nil {
+		return err
+	}
+	if err := n.settleBackups(); err != nil {
 		return err
 	}
 	// A reboot must not start the daemon on half of its data. The service's

@@ -90,6 +90,9 @@ func (a *Access) Kubeconfig(ctx context.Context, naming kube.Naming) ([]byte, er
 	if err != nil {
 		return nil, onHost(a.Host, err)
 	}
+	if naming.Server == "" && settings.External == "" && len(settings.Virtual) > 0 {
+		naming.Server = settings.Virtual[0]
+	}
 	// The cluster's network may be closed to this machine, which is known to reach the SSH address.
 	if ssh := a.Host.SSH; naming.Server == "" && settings.External == "" && !settings.OnlyOnAddress && ssh != nil && ssh.Bastion == nil {
 		if addr, err := netip.ParseAddr(ssh.Address); err == nil && !addr.IsLoopback() {

@@ -23,6 +23,8 @@ func (f *Facts) controllers() []*HostFacts {
 // front returns the host:port at which nodes look for the API, if that is no controller's own, and the field that gives it.
 func (f *Facts) front() (hostPort, field string) {
 	switch addr := f.Settings.Address; {
+	case f.Settings.External != "" && len(f.Settings.Virtual) > 0:
+		// It may be a virtual IP, or a name for one, which nobody holds before a controller runs.
 	case f.Settings.External != "":
 		return f.Settings.External, "externalAddress"
 	case addr.IsValid() && !slices.ContainsFunc(f.controllers(), func(h *HostFacts) bool { _, own := h.address(addr); return own }):
@@ -95,7 +97,7 @@ func (f *Facts) candidates(h *HostFacts) ([]machine.Address, *Problem) {
 		return []machine.Address{found}, nil
 	}
 	usable := filter(h.Machine.Addresses, func(a machine.Address) bool {
-		return f.twin(h, a.Addr()) == nil && !f.Settings.Pods.Contains(a.Addr()) &&
+		return f.twin(h, a.Addr()) == nil && !f.Settings.Pods.Contains(a.Addr()) && !slices.Contains(f.Settings.Virtual, a.Addr().String()) &&
 			(a.Interface == h.PrivateInterface || h.PrivateInterface == "" && a.Usable())
 	})
 	if i := slices.IndexFunc(usable, func(a machine.Address) bool { return a.Addr() == h.Installed.Address }); i >= 0 {

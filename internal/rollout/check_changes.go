@@ -42,7 +42,7 @@ func (p *planner) checkChanges(h *HostPlan) {
 	if !have.Member {
 		return
 	}
-	if have.Role != h.Role && (have.Role != v1beta1.RoleController || h.Role != v1beta1.RoleControllerWorker) {
+	if have.Role != h.Role && (have.Role == v1beta1.RoleWorker || h.Role != v1beta1.RoleControllerWorker) {
 		p.add(problem(h.HostFacts, "role", "it is a %s and cannot become a %s; %s", have.Role, h.Role, rejoin))
 	}
 	if h.Hostname != "" && h.Hostname != h.Name() {
@@ -52,6 +52,9 @@ func (p *planner) checkChanges(h *HostPlan) {
 		p.add(problem(h.HostFacts, "kubeletRootDir", "its pods' volumes are in %s and cannot move to %s; %s", have.KubeletDir, want, rejoin))
 	}
 	if h.holdsCluster() {
+		if h.Migrate {
+			have.Shape.Storage = p.facts.Settings.Storage
+		}
 		p.checkShape(have.Shape, "the cluster")
 		others := len(p.hosts(func(other *HostPlan) bool { return other.IsController() })) > 1
 		if others && have.Address.IsValid() && h.Address.IsValid() && have.Address != h.Address {

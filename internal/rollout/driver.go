@@ -78,6 +78,8 @@ type Controller interface {
 	Members(context.Context, *kube.Client) ([]Member, error)
 	// Dismiss makes the cluster forget another controller.
 	Dismiss(context.Context, Member) error
+	// Migrate has the next start move the objects to the datastore of the config that it then finds.
+	Migrate(context.Context) error
 	Backup(ctx context.Context, archive io.Writer, withImages bool) (warnings []string, err error)
 	Restore(ctx context.Context, archive io.Reader) (warnings []string, err error)
 }
@@ -92,10 +94,14 @@ type Build struct {
 // Settings are the parts of a cluster's config that bear on a rollout.
 type Settings struct {
 	Shape
+	// MigratesFrom is the storage whose objects can move to this Shape's, if there is one.
+	MigratesFrom string
 	// Address is set if the config fixes the controller's address.
 	Address netip.Addr
 	// External is the host:port of a balancer in front of the API, if there is one.
 	External string
+	// Virtual lists the addresses that the controllers hold in turn.
+	Virtual []string
 	// OnlyOnAddress says that the API listens on no other address of a controller.
 	OnlyOnAddress bool
 	APIPort       uint16
@@ -157,8 +163,8 @@ type Installation struct {
 	NodeKey string
 	// Controllers are the host:port pairs at which a worker looks for the API.
 	Controllers []string
-	// Troubles are the running daemon's own complaints.
-	Troubles []string
+	// Troubles are the running daemon's own complaints, and Warnings the risks that it sees.
+	Troubles, Warnings []string
 }
 
 // Member is a controller as its cluster knows it.

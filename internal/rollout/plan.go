@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"atoll.dev/atoll/api/k0sctl/v1beta1"
 	"atoll.dev/atoll/internal/clusterfile"
 )
 
@@ -67,6 +68,8 @@ type HostPlan struct {
 	Send   []File
 	// Drain is set if the pods are to leave before the daemon stops.
 	Drain bool
+	// Migrate is set on a lone controller whose objects move to a datastore that others can join.
+	Migrate bool
 	// Repoint is set on a worker that knows none of the controllers.
 	Repoint bool
 	// Admit is set on a worker of this cluster that the cluster has no record of.
@@ -95,6 +98,11 @@ func (p *Plan) Changed() bool {
 func (p *Plan) hosts(keep func(*HostPlan) bool) []*HostPlan { return filter(p.Hosts, keep) }
 
 func (h *HostPlan) isNew() bool { return h.Action == Found || h.Action == Restore || h.Action == Join }
+
+// opens reports whether the host must restart before any other can join it.
+func (h *HostPlan) opens() bool {
+	return (h.Action == Restart || h.Action == Upgrade) && (h.Migrate || h.Installed.Role == v1beta1.RoleSingle && h.Role != v1beta1.RoleSingle)
+}
 
 func (h *HostPlan) change(format string, args ...any) {
 	h.Changes = append(h.Changes, Change{Summary: fmt.Sprintf(format, args...)})

@@ -148,6 +148,10 @@ func (p *planner) planMember(h *HostPlan, restart bool) {
 		h.Admit = true
 		h.change("admit it again, as the cluster does not know its key")
 	}
+	if from := h.Installed.Shape.Storage; h.holdsCluster() && from != "" && from == p.facts.Settings.MigratesFrom {
+		h.Migrate, restart = true, true
+		h.change("move the objects from %s to %s; there is no way back", from, p.facts.Settings.Storage)
+	}
 	switch {
 	case h.Upload && h.Installed.Running && (h.Serves || !h.IsController()):
 		h.Action = Upgrade

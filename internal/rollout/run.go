@@ -90,7 +90,7 @@ func (r *run) hostStep(step Step) func(context.Context, *HostPlan) error {
 		UploadExecutables: r.uploadExecutable, UploadFiles: r.uploadFiles,
 		HooksBefore: hooks(v1beta1.Before), HooksAfter: hooks(v1beta1.After),
 		FoundCluster: r.found, JoinControllers: r.join, JoinWorkers: r.join,
-		StartControllers: r.restart, RollControllers: r.restart, StartWorkers: r.restart, RollWorkers: r.restart,
+		StartControllers: r.restart, OpenCluster: r.restart, RollControllers: r.restart, StartWorkers: r.restart, RollWorkers: r.restart,
 		DismissDead: r.dismiss, AdmitWorkers: r.admit, RepointWorkers: r.repoint, SettleHosts: r.settle, AwaitNodes: r.awaitNode,
 		CordonLeavers: r.cordonLeaver, RemoveWorkers: r.remove, RemoveControllers: r.remove,
 	}[step]

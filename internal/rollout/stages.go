@@ -26,6 +26,7 @@ const (
 	HooksBefore       Step = "run the hooks before apply"
 	FoundCluster      Step = "start the first controller"
 	StartControllers  Step = "start the stopped controllers"
+	OpenCluster       Step = "restart the lone controller, so that others can join"
 	SetLiveConfig     Step = "replace the dynamic config"
 	DismissDead       Step = "dismiss the dead controllers"
 	JoinControllers   Step = "join the controllers"
@@ -81,11 +82,12 @@ func (p *planner) stages() []Stage {
 	on(StartControllers, startAtOnce, func(h *HostPlan) bool {
 		return h.IsController() && h.Action == Start || p.Blind && h.Reset && h.holdsCluster()
 	})
+	on(OpenCluster, 1, (*HostPlan).opens)
 	once(SetLiveConfig, p.setLiveConfig)
 	// etcd admits no new member while it counts on a dead one.
 	on(DismissDead, 1, func(h *HostPlan) bool { return h.OldMember != nil && (!h.OldMember.Alive || h.Action == Join) })
 	on(JoinControllers, 1, controllers(Join))
-	on(RollControllers, 1, controllers(Restart, Upgrade))
+	on(RollControllers, 1, func(h *HostPlan) bool { return controllers(Restart, Upgrade)(h) && !h.opens() })
 	on(AdmitWorkers, 1, func(h *HostPlan) bool { return h.Admit })
 	on(RepointWorkers, limit, func(h *HostPlan) bool { return h.Repoint })
 	on(StartWorkers, limit, workers(Start))

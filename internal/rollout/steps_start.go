@@ -193,6 +193,11 @@ func (r *run) restart(ctx context.Context, h *HostPlan) error {
 	if err := r.swap(ctx, h); err != nil {
 		return err
 	}
+	if h.Migrate {
+		if err := l.Migrate(ctx); err != nil {
+			return err
+		}
+	}
 	if err := l.Install(ctx, h.Setup, ""); err != nil {
 		return err
 	}

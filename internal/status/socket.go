@@ -37,16 +37,29 @@ func Listen(ctx context.Context, socket string) (net.Listener, error) {
 	return listener, nil
 }
 
+// Server answers other commands for the daemon.
+type Server struct {
+	Current func(context.Context) Status
+	Tracker *health.Tracker
+	// StartOver has the daemon begin anew from what is on disk.
+	StartOver func()
+}
+
 // Serve answers on listener until ctx ends.
-func Serve(ctx context.Context, listener net.Listener, current func(context.Context) Status, tracker *health.Tracker) error {
+func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /status", func(w http.ResponseWriter, r *http.Request) { respond(w, current(r.Context())) })
+	mux.HandleFunc("GET /status", func(w http.ResponseWriter, r *http.Request) { respond(w, s.Current(r.Context())) })
+	mux.HandleFunc("POST /start-over", func(w http.ResponseWriter, _ *http.Request) {
+		respond(w, Status{})
+		_ = http.NewResponseController(w).Flush()
+		s.StartOver()
+	})
 	mux.HandleFunc("GET /components", func(w http.ResponseWriter, r *http.Request) {
 		count, err := strconv.Atoi(r.URL.Query().Get("maxCount"))
 		if err != nil {
 			count = 1
 		}
-		respond(w, tracker.History(count))
+		respond(w, s.Tracker.History(count))
 	})
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
@@ -66,24 +79,30 @@ var ErrNotRunning = errors.New("atoll is not running on this host")
 
 // Get asks the daemon for its status.
 func Get(ctx context.Context, socket string) (Status, error) {
-	return ask[Status](ctx, socket, "/status")
+	return ask[Status](ctx, socket, http.MethodGet, "/status")
+}
+
+// StartOver has the daemon stop all that it runs but the pods, and begin anew. It does not wait for that.
+func StartOver(ctx context.Context, socket string) error {
+	_, err := ask[Status](ctx, socket, http.MethodPost, "/start-over")
+	return err
 }
 
 // Components asks the daemon for each component's last probes and events.
 func Components(ctx context.Context, socket string, count int) (health.History, error) {
-	return ask[health.History](ctx, socket, "/components?maxCount="+strconv.Itoa(count))
+	return ask[health.History](ctx, socket, http.MethodGet, "/components?maxCount="+strconv.Itoa(count))
 }
 
 func dial(ctx context.Context, socket string) (net.Conn, error) {
 	return (&net.Dialer{}).DialContext(ctx, "unix", socket)
 }
 
-func ask[T Status | health.History](ctx context.Context, socket, path string) (answer T, err error) {
+func ask[T Status | health.History](ctx context.Context, socket, method, path string) (answer T, err error) {
 	client := http.Client{Timeout: 15 * time.Second, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, socket) },
 	}}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost"+path, nil)
+	request, err := http.NewRequestWithContext(ctx, method, "http://localhost"+path, nil)
 	if err != nil {
 		return answer, err
 	}

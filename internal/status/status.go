@@ -35,8 +35,12 @@ type Status struct {
 	// Address stands for this host in the cluster, and AddressReason says why.
 	Address       string
 	AddressReason string
+	// LastBackup is the path of the newest scheduled one, if there is one.
+	LastBackup string `json:",omitempty"`
 	// Problems is empty when all is well.
 	Problems []health.Problem
+	// Warnings are risks on a node that may work well, such as a backup with no copy elsewhere.
+	Warnings []health.Problem
 }
 
 // Connection says whether the node reaches the API.

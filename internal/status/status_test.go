@@ -33,7 +33,9 @@ func TestAskTheDaemon(t *testing.T) {
 		tracker.Report("kubelet", nil)
 	}
 	served := make(chan error, 1)
-	go func() { served <- Serve(ctx, listener, func(context.Context) Status { return want }, tracker) }()
+	go func() {
+		served <- Server{Current: func(context.Context) Status { return want }, Tracker: tracker}.Serve(ctx, listener)
+	}()
 
 	_, err = Listen(ctx, socket)
 	hosttest.WantError(t, err, "another program listens")

@@ -4,6 +4,8 @@ package supervise
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -34,6 +36,14 @@ func (g *Group) Sub() *Group { return NewGroup(g.Log, g.Health, g.pidFile, g.fai
 
 // Fail ends the daemon with err.
 func (g *Group) Fail(err error) { g.fail(err) }
+
+// ErrStartOver, given to Fail, has the daemon stop all that it runs and begin anew from what is on disk.
+var ErrStartOver = errors.New("starting over")
+
+// StartOver fails the daemon with ErrStartOver.
+func (g *Group) StartOver(because string) {
+	g.fail(fmt.Errorf("%w, because %s", ErrStartOver, because))
+}
 
 // Go runs work until the group stops, which cancels its context and waits for it.
 func (g *Group) Go(work func(ctx context.Context)) {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"atoll.dev/atoll/internal/health"
 )
 
 const (
@@ -31,7 +33,7 @@ type Loop struct {
 	Name string
 	// Needs names the components whose problems explain this one's.
 	Needs []string
-	// Every is the time between successful runs. A failed run is retried sooner.
+	// Every is the time between runs that succeed or end in a health.Warning. A failed run is retried sooner.
 	Every time.Duration
 	// Trigger is optional.
 	Trigger Trigger
@@ -51,7 +53,7 @@ func (g *Group) Loop(l Loop) {
 			}
 			g.Health.Report(l.Name, err)
 			wait := l.Every
-			if err != nil {
+			if err != nil && !health.IsWarning(err) {
 				wait = min(wait, retry.next(lastRetry))
 			} else {
 				retry.reset()
@@ -112,3 +114,6 @@ func pause(ctx context.Context, d time.Duration, trigger Trigger) bool {
 	}
 	return ctx.Err() == nil
 }
+
+// Await waits for a pull, at most for limit or until ctx ends.
+func (t Trigger) Await(ctx context.Context, limit time.Duration) { pause(ctx, limit, t) }

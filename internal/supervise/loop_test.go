@@ -102,7 +102,8 @@ func TestProbeFailureCountsOnlyAfterTheStartupGrace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t)
 		f.Health.Report("child", errors.New("why it last exited"))
-		f.Go((&Process{group: f.Group, program: Program{Name: "child", Probe: neverReady}}).probe)
+		process := &Process{group: f.Group, program: Program{Name: "child", Probe: neverReady}}
+		f.Go(func(ctx context.Context) { process.probe(ctx, func() {}) })
 		time.Sleep(startupGrace - time.Second)
 		hosttest.WantText(t, fmt.Sprint(f.Health.Problems()), "why it last exited")
 		time.Sleep(2 * time.Second)

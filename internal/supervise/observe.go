@@ -31,6 +31,9 @@ func (p *Process) Trial(ctx context.Context) (err error) {
 // Healthy reports whether the current process passed its latest probe.
 func (p *Process) Healthy() bool { return p.healthy.Load() }
 
+// Runs counts the times that the process has been started.
+func (p *Process) Runs() int { return int(p.runs.Load()) }
+
 // Watch shows see each line that the process prints from now on.
 func (p *Process) Watch(see func(line string)) { p.watcher.Store(&see) }
 

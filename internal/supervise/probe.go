@@ -11,7 +11,11 @@ import (
 
 // HTTPProbe passes when url answers 200. tlsConfig may be nil for plain HTTP.
 func HTTPProbe(url string, tlsConfig *tls.Config) func(context.Context) error {
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: tlsConfig, DisableKeepAlives: true}}
+	return ClientProbe(&http.Client{Transport: &http.Transport{TLSClientConfig: tlsConfig, DisableKeepAlives: true}}, url)
+}
+
+// ClientProbe is HTTPProbe with a client that may keep its connections.
+func ClientProbe(client *http.Client, url string) func(context.Context) error {
 	return func(ctx context.Context) error {
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 		if err != nil {
@@ -22,10 +26,10 @@ func HTTPProbe(url string, tlsConfig *tls.Config) func(context.Context) error {
 			return err
 		}
 		defer func() { _ = response.Body.Close() }()
+		body, _ := io.ReadAll(io.LimitReader(response.Body, maxLine))
 		if response.StatusCode == http.StatusOK {
 			return nil
 		}
-		body, _ := io.ReadAll(io.LimitReader(response.Body, maxLine))
 		return fmt.Errorf("%s answers %s%s", url, response.Status, failedChecks(string(body)))
 	}
 }

@@ -49,7 +49,11 @@ type Program struct {
 	// Before, if set, holds each start back until it returns.
 	Before func(ctx context.Context)
 	// Probe says whether the running process does its job. Without one, running is enough.
-	Probe       func(ctx context.Context) error
+	Probe func(ctx context.Context) error
+	// Alive fails when only a restart can help. Without it, that is when Probe gets no answer.
+	Alive func(ctx context.Context) error
+	// HungAfter is how long Alive may fail, once Probe has passed, before the process is killed.
+	HungAfter   time.Duration
 	StopTimeout time.Duration
 	// Stranded, if set, says that the process has lost what a graceful stop needs. Then it is killed at once.
 	Stranded func() bool
@@ -64,6 +68,7 @@ type Process struct {
 	markReady func()
 	exited    chan error
 	healthy   atomic.Bool
+	runs      atomic.Int32
 	watcher   atomic.Pointer[func(line string)]
 }
 
@@ -103,7 +108,7 @@ func (p *Process) keepRunning(ctx context.Context) {
 			return
 		}
 		if errors.Is(err, errRestart) {
-			tracker.Note(name, "restarted on request")
+			tracker.Restarted(name, "restarted on request")
 			tracker.Report(name, err)
 			continue
 		}
@@ -119,7 +124,7 @@ func (p *Process) keepRunning(ctx context.Context) {
 		default:
 		}
 		problem := exitProblem(err, out.reason())
-		tracker.Note(name, problem.Error())
+		tracker.Restarted(name, problem.Error())
 		tracker.Report(name, problem)
 		if !pause(ctx, retry.next(lastRetry), nil) {
 			return
@@ -128,6 +133,9 @@ func (p *Process) keepRunning(ctx context.Context) {
 }
 
 func exitProblem(err error, reason string) error {
+	if errors.Is(err, errHung) {
+		return err
+	}
 	var exit *exec.ExitError
 	if errors.As(err, &exit) && !exit.Exited() {
 		// What it logged before a signal struck explains nothing.
@@ -153,6 +161,7 @@ func (p *Process) runOnce(ctx context.Context, out *output) error {
 	case <-p.restart: // this start answers it
 	default:
 	}
+	p.runs.Add(1)
 	cmd := p.command(out)
 	if err := cmd.Start(); err != nil {
 		return err
@@ -173,13 +182,20 @@ func (p *Process) runOnce(ctx context.Context, out *output) error {
 	}()
 
 	probing := p.group.Sub()
-	probing.Go(p.probe)
+	passed, hung := make(chan struct{}), make(chan error, 1)
+	probing.Go(func(ctx context.Context) { p.probe(ctx, sync.OnceFunc(func() { close(passed) })) })
+	probing.Go(func(ctx context.Context) { p.watchForHang(ctx, passed, hung) })
 	defer p.healthy.Store(false)
 
 	select {
 	case <-exited:
 		probing.Stop()
 		return exitErr
+	case err := <-hung:
+		probing.Stop()
+		_ = cmd.Process.Kill()
+		<-exited
+		return err
 	case <-ctx.Done():
 	case <-p.restart:
 	}
@@ -223,33 +239,4 @@ func (p *Process) command(out *output) *exec.Cmd {
 		}
 	}
 	return cmd
-}
-
-// probe reports the verdicts on one run of the process. While that is starting,
-// the reason for the previous exit stands, as it is the better explanation.
-func (p *Process) probe(ctx context.Context) {
-	started, passed := time.Now(), false
-	for {
-		attempt, cancel := context.WithTimeout(ctx, probeTimeout)
-		err := p.program.Probe(attempt)
-		cancel()
-		if ctx.Err() != nil {
-			return
-		}
-		p.healthy.Store(err == nil)
-		wait := failingProbeInterval
-		switch {
-		case err == nil:
-			passed, wait = true, healthyProbeInterval
-			p.group.Health.Report(p.program.Name, nil)
-			p.markReady()
-		case !passed && time.Since(started) < startupGrace:
-			wait = startingProbeInterval
-		default:
-			p.group.Health.Report(p.program.Name, fmt.Errorf("is running but not working: %w", err))
-		}
-		if !pause(ctx, wait, nil) {
-			return
-		}
-	}
 }

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -280,4 +281,38 @@ func TestStrandedChildIsKilledAtOnce(t *testing.T) {
 	if f.Stop(); strings.Contains(f.log(), "is leaving") {
 		t.Errorf("it was asked to stop:\n%s", f.log())
 	}
+}
+
+func TestHungChildIsKilledButAFailingOneIsNot(t *testing.T) {
+	f := newFixture(t)
+	var hung atomic.Bool
+	var refusals atomic.Int32
+	works := func(context.Context) error { return nil }
+	f.Start(Program{Name: "child-hung", Args: []string{"stubborn"}, HungAfter: 40 * time.Millisecond, StopTimeout: time.Millisecond, Probe: works, Alive: func(context.Context) error {
+		// Three failures in a row are no hang.
+		if hung.Load() || refusals.Add(1)%hungChecks != 0 {
+			return errors.New("no answer")
+		}
+		return nil
+	}})
+	first := f.awaitRun("child-hung", 1)
+	f.await("many checks", func() bool { return refusals.Load() > 3*hungChecks })
+	if events := f.events("child-hung"); len(events) > 0 {
+		t.Fatalf("it was restarted: %v", events)
+	}
+	hung.Store(true)
+	if second := f.awaitRun("child-hung", 2); second == first {
+		t.Errorf("the process %d lives on", first)
+	}
+	hosttest.WantText(t, fmt.Sprint(f.events("child-hung")), "hung, and was killed", "no answer")
+}
+
+func TestOnlySilenceCountsAsAHangByDefault(t *testing.T) {
+	refusing := &Process{program: Program{Probe: neverReady}}
+	must(t, refusing.alive(t.Context(), time.Minute))
+	silent := &Process{program: Program{Probe: func(ctx context.Context) error {
+		<-ctx.Done()
+		return ctx.Err()
+	}}}
+	hosttest.WantError(t, silent.alive(t.Context(), time.Millisecond), "deadline")
 }

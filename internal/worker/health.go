@@ -1,9 +1,11 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"atoll.dev/atoll/internal/component"
+	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/supervise"
 )
 
@@ -20,6 +23,8 @@ const (
 	// During an outage `status` should not hang on what is known already.
 	cutOffTimeout = time.Second
 )
+
+var errNotAccepted = errors.New("the API does not accept")
 
 // ProbeAPI checks that the API takes the node's credentials.
 func (w *Worker) ProbeAPI(ctx context.Context) error {
@@ -43,17 +48,43 @@ func (w *Worker) ownNode(ctx context.Context) (*corev1.Node, error) {
 	case err == nil, apierrors.IsNotFound(err):
 		return node, err
 	case apierrors.IsUnauthorized(err):
-		return nil, fmt.Errorf("the API does not accept %s; check this host's clock, and if the certificate has expired, start the worker with a new token", w.Identity.Client.Cert)
+		return nil, fmt.Errorf("%w %s", errNotAccepted, w.Identity.Client.Cert)
 	}
 	return nil, fmt.Errorf("cannot reach the API; running pods go on, but nothing new starts: %w", err)
 }
 
+// monitorControllers has the balancer leave one whose API takes connections and does not work.
+func (w *Worker) monitorControllers(g *supervise.Group) error {
+	roots, err := pki.ReadPool(w.Identity.CA)
+	if err != nil || w.balancer == nil {
+		return err
+	}
+	config := w.Identity.Client.ClientTLS(roots)
+	config.ServerName = apiServiceName
+	client := &http.Client{Timeout: 3 * time.Second, Transport: &http.Transport{TLSClientConfig: config, IdleConnTimeout: time.Minute}}
+	g.OnStop(client.CloseIdleConnections)
+	g.Go(func(ctx context.Context) {
+		w.balancer.Monitor(ctx, func(ctx context.Context, server string) error {
+			err := supervise.ClientProbe(client, "https://"+server+"/readyz")(ctx)
+			if err != nil {
+				// The connection may have outlived its certificate.
+				client.CloseIdleConnections()
+			}
+			return err
+		})
+	})
+	return nil
+}
+
 // watchNode reports whether the API is in reach, and what the cluster thinks of this node.
 func (w *Worker) watchNode(g *supervise.Group) {
-	g.Health.Expect(apiComponent, component.APIServer)
+	g.Health.Expect(apiComponent, component.APIServer, component.Clock)
 	needs := []string{apiComponent, component.Kubelet, component.Containerd, networkComponent, profileComponent}
 	g.Loop(supervise.Loop{Name: "node", Needs: needs, Every: 10 * time.Second, Trigger: w.apiFound, Run: func(ctx context.Context) error {
 		node, err := w.ownNode(ctx)
+		if errors.Is(err, errNotAccepted) && w.LocalAPI == "" {
+			err = fmt.Errorf("%w: %w", err, cmp.Or(w.regainAccess(ctx), errors.New("it has been renewed by the node's key")))
+		}
 		w.cutOff.Store(err != nil && !apierrors.IsNotFound(err))
 		if apierrors.IsNotFound(err) {
 			g.Health.Report(apiComponent, nil)

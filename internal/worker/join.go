@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"time"
 
 	"atoll.dev/atoll/internal/host/layout"
 	"atoll.dev/atoll/internal/pki/token"
@@ -19,6 +20,8 @@ type Entry struct {
 	files    nodecert.Files
 	identity nodecert.Identity
 	token    *token.Token
+	// expired says that the host has joined, and that the token is only one way to a new certificate.
+	expired bool
 }
 
 // PlanEntry finds out what it can without the network. readToken may be nil, and is not called on a host whose
@@ -35,7 +38,7 @@ func PlanEntry(paths layout.Paths, hostname, nameOverride string, readToken func
 		}
 		if readToken != nil && e.files.Expired() {
 			if t, err := readToken(); err == nil {
-				e.token = &t
+				e.token, e.expired = &t, true
 			}
 		}
 		return e, nil
@@ -71,7 +74,16 @@ func (e Entry) Enter(ctx context.Context, g *supervise.Group) (nodecert.Identity
 		return e.identity, nil
 	}
 	g.Log.Info("joining", "node", e.identity.Name, "server", e.token.Server, "token", e.token.ID())
-	return e.files.Join(ctx, g, e.identity.Name, *e.token)
+	if !e.expired {
+		return e.files.Join(ctx, g, e.identity.Name, *e.token)
+	}
+	// The token is most likely the spent one of the first join.
+	attempt, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	if _, err := e.files.Join(attempt, g, e.identity.Name, *e.token); err != nil {
+		g.Log.Warn("the node's certificate has expired and the token gets no new one, so the node's key must", "cause", err)
+	}
+	return e.identity, context.Cause(ctx)
 }
 
 func (w *Worker) joinAddress() string {

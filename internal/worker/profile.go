@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
@@ -46,7 +47,9 @@ func (w *Worker) firstProfile(ctx context.Context, g *supervise.Group) (profile.
 	err := g.Until(ctx, profileComponent, func(ctx context.Context) (err error) {
 		ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 		defer cancel()
-		p, err = w.fetchProfile(ctx)
+		if p, err = w.fetchProfile(ctx); apierrors.IsUnauthorized(err) && w.LocalAPI == "" {
+			return errors.Join(err, w.regainAccess(ctx))
+		}
 		return err
 	})
 	return p, err
@@ -96,6 +99,8 @@ func (w *Worker) followProfile(ctx context.Context, g *supervise.Group, current 
 	}
 
 	apply := func(ctx context.Context) error {
+		w.published.Store(new(current))
+		w.profileChanged.Pull()
 		w.aimBalancer(current)
 		agents.Set(current.Tunnels)
 		useErr := node.use(ctx, current.Settings)
@@ -112,6 +117,7 @@ func (w *Worker) followProfile(ctx context.Context, g *supervise.Group, current 
 		return err
 	}
 
+	w.keepBackups(g, w.Identity.Client.ClientTLS(roots))
 	name := profile.ConfigMapName(w.Profile)
 	published := kubewatch.ConfigMaps(g, w.watcher, "", fields.OneTermEqualSelector("metadata.name", name).String())
 	changed := supervise.NewTrigger()

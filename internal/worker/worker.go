@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
@@ -24,6 +25,7 @@ import (
 	"atoll.dev/atoll/internal/kubewatch"
 	"atoll.dev/atoll/internal/payload"
 	"atoll.dev/atoll/internal/pki"
+	"atoll.dev/atoll/internal/profile"
 	"atoll.dev/atoll/internal/supervise"
 	"atoll.dev/atoll/internal/worker/balancer"
 	"atoll.dev/atoll/internal/worker/nodecert"
@@ -69,6 +71,12 @@ type Worker struct {
 	// apiFound spares `status` the wait for its next probe.
 	apiFound supervise.Trigger
 	cutOff   atomic.Bool
+	// Only the loop that watches the Node uses these, for regainAccess.
+	regainedAt time.Time
+	regainErr  error
+
+	published      atomic.Pointer[profile.Profile]
+	profileChanged supervise.Trigger
 	// client fails at once while no controller answers, and watcher waits for one.
 	client, watcher kubernetes.Interface
 	nodes           *kubewatch.Cache[*corev1.Node]
@@ -123,8 +131,11 @@ func updateConfig(path string, data []byte) (changed bool, err error) {
 
 // Start runs the node as a member of its cluster.
 func (w *Worker) Start(ctx context.Context, g *supervise.Group, m Membership) error {
-	w.Membership, w.apiFound = m, supervise.NewTrigger()
+	w.Membership, w.apiFound, w.profileChanged = m, supervise.NewTrigger(), supervise.NewTrigger()
 	if err := w.connect(); err != nil {
+		return err
+	}
+	if err := w.monitorControllers(g); err != nil {
 		return err
 	}
 	w.followRepointing(g)

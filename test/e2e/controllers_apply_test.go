@@ -104,7 +104,7 @@ func TestApplyControllers(t *testing.T) {
 		// script gives the command a terminal.
 		const onTerminal = `cd /root; echo "$1" | HOME=/root TERM=xterm script -qec "atoll cluster reset" /dev/null || true`
 		check := untouched(t, c2)
-		must(t, containing(d.sh(t, onTerminal, "yes"), "192.0.2.4 (controller, data in /var/lib/k0s)", "that is not its name"))
+		must(t, containing(d.sh(t, onTerminal, "yes"), "192.0.2.4 (controller, data in /var/lib/k0s)", "that is not the cluster's name"))
 		check()
 		must(t, containing(d.sh(t, onTerminal, "site"), "192.0.2.4: wiping (0s)", "\x1b[1A\x1b[J", "site is gone"))
 		blank(t, c1, c2, c3)

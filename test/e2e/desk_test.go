@@ -189,6 +189,6 @@ func blank(t testing.TB, hosts ...host) {
 		t.Fatalf("these are left: %q", slices.Sorted(maps.Keys(found)))
 	}
 	for _, h := range hosts {
-		equal(t, "what is left in the data directory of "+h.Name(), h.sh(t, `ls -A /var/lib/k0s 2>/dev/null || true`), "")
+		equal(t, "what is left in the data directory of "+h.Name(), h.sh(t, `ls -A --ignore=backups /var/lib/k0s 2>/dev/null || true`), "")
 	}
 }

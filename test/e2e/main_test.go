@@ -74,3 +74,13 @@ func equal[T comparable](t testing.TB, what string, got, want T) {
 		t.Fatalf("%s is %v, want %v", what, got, want)
 	}
 }
+
+// unless returns an error unless a condition holds.
+func unless(holds bool, format string, args ...any) error {
+	if holds {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
+}
+
+func wrap(what string, err error) error { return unless(err == nil, "%s: %w", what, err) }

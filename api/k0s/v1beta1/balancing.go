@@ -1,6 +1,11 @@
 package v1beta1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"net/netip"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // BalancerType names the program that k0s would balance with.
 type BalancerType string
@@ -76,4 +81,42 @@ type VirtualServer struct {
 	LBAlgo                    string          `json:"lbAlgo,omitempty"`
 	LBKind                    string          `json:"lbKind,omitempty"`
 	PersistenceTimeoutSeconds int             `json:"persistenceTimeoutSeconds,omitempty"`
+}
+
+// Instances returns the sets of virtual IPs that are in use.
+func (b ControlPlaneLoadBalancing) Instances() []VRRPInstance {
+	if !b.Enabled {
+		return nil
+	}
+	return b.Keepalived.VRRPInstances
+}
+
+// Addresses returns the virtual IPs in use, those of the virtual servers first.
+func (b ControlPlaneLoadBalancing) Addresses() []string {
+	if !b.Enabled {
+		return nil
+	}
+	var addresses []string
+	for _, server := range b.Keepalived.VirtualServers {
+		addresses = append(addresses, server.IPAddress)
+	}
+	for _, instance := range b.Keepalived.VRRPInstances {
+		for _, prefix := range instance.Prefixes() {
+			if !slices.Contains(addresses, prefix.Addr().String()) {
+				addresses = append(addresses, prefix.Addr().String())
+			}
+		}
+	}
+	return addresses
+}
+
+// Prefixes parses VirtualIPs, and leaves out what is invalid.
+func (i VRRPInstance) Prefixes() []netip.Prefix {
+	var prefixes []netip.Prefix
+	for _, text := range i.VirtualIPs {
+		if prefix, err := netip.ParsePrefix(text); err == nil {
+			prefixes = append(prefixes, prefix)
+		}
+	}
+	return prefixes
 }

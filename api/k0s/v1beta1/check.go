@@ -39,6 +39,7 @@ func (c *checker) run() {
 	c.checkPatches("spec.metricsServer.patches", c.spec.MetricsServer.Patches)
 	c.checkExtensions()
 	c.checkImages()
+	c.checkBackup()
 	c.noteIneffective()
 	c.noteUnsupported()
 }

@@ -3,6 +3,7 @@ package v1beta1
 import (
 	"math"
 	"strconv"
+	"strings"
 )
 
 const (
@@ -50,15 +51,23 @@ func (c *checker) checkControlPlaneBalancing() {
 		return
 	}
 	keepalived := balancing.Keepalived
-	routerIDs := map[string]path{}
+	routerIDs, addresses := map[string]path{}, map[string]path{}
+	if c.spec.API.Address != "" {
+		addresses[c.spec.API.Address] = "spec.api.address"
+	}
 	for i, instance := range keepalived.VRRPInstances {
 		at := keepalivedPath.Key("vrrpInstances").Index(i)
 		c.checkVRRPInstance(at, instance)
 		c.unique(routerIDs, at.Key("virtualRouterID"), strconv.Itoa(instance.VirtualRouterID))
+		for j, cidr := range instance.VirtualIPs {
+			address, _, _ := strings.Cut(cidr, "/")
+			c.unique(addresses, at.Key("virtualIPs").Index(j), address)
+		}
 	}
 	for i, server := range keepalived.VirtualServers {
 		c.checkVirtualServer(keepalivedPath.Key("virtualServers").Index(i), server)
 	}
+	c.between(keepalivedPath.Key("userSpaceProxyBindPort"), keepalived.UserSpaceProxyBindPort, 1, maxPort)
 	c.absolutePath(keepalivedPath.Key("configTemplateVRRP"), keepalived.ConfigTemplateVRRP)
 	c.absolutePath(keepalivedPath.Key("configTemplateVS"), keepalived.ConfigTemplateVS)
 }
@@ -66,6 +75,9 @@ func (c *checker) checkControlPlaneBalancing() {
 func (c *checker) checkVRRPInstance(at path, instance VRRPInstance) {
 	if len(instance.VirtualIPs) == 0 {
 		c.invalid(at.Key("virtualIPs"), "is required; list addresses such as 192.0.2.100/24")
+	}
+	if len(instance.VirtualIPs) > math.MaxUint8 {
+		c.invalid(at.Key("virtualIPs"), "has more than %d addresses; spread them over several instances", math.MaxUint8)
 	}
 	for i, address := range instance.VirtualIPs {
 		if !isCIDR(address) {

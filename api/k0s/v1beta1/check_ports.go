@@ -49,8 +49,5 @@ func (s *ClusterSpec) listeners() []listener {
 	}
 	addProxy("spec.network.kubeProxy.metricsBindAddress", s.Network.KubeProxy.MetricsBindAddress, defaultProxyMetricsPort)
 	addProxy("spec.network.kubeProxy.healthzBindAddress", s.Network.KubeProxy.HealthzBindAddress, defaultProxyHealthPort)
-	if balancing := s.Network.ControlPlaneLoadBalancing; balancing.Enabled {
-		listeners = append(listeners, listener{keepalivedPath.Key("userSpaceProxyBindPort"), balancing.Keepalived.UserSpaceProxyBindPort})
-	}
 	return listeners
 }

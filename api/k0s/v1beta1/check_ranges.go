@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // addressRange is a pod or service range. Its prefix is invalid if it was refused.
@@ -161,6 +162,17 @@ func (s *ClusterSpec) hostAddresses() []hostAddress {
 	add("spec.api.address", s.API.Address)
 	add("spec.api.externalAddress", apiHost)
 	add("spec.konnectivity.externalAddress", tunnelHost)
+	for i, instance := range s.Network.ControlPlaneLoadBalancing.Instances() {
+		at := keepalivedPath.Key("vrrpInstances").Index(i)
+		for j, cidr := range instance.VirtualIPs {
+			address, _, _ := strings.Cut(cidr, "/")
+			add(at.Key("virtualIPs").Index(j), address)
+		}
+		add(at.Key("unicastSourceIP"), instance.UnicastSourceIP)
+		for j, peer := range instance.UnicastPeers {
+			add(at.Key("unicastPeers").Index(j), peer)
+		}
+	}
 	if s.Storage.managesEtcd() {
 		add("spec.storage.etcd.peerAddress", s.Storage.Etcd.PeerAddress)
 	}

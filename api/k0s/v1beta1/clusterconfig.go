@@ -38,6 +38,7 @@ type ClusterSpec struct {
 	Telemetry         Telemetry       `json:"telemetry,omitzero"`
 	Extensions        Extensions      `json:"extensions,omitzero"`
 	Images            Images          `json:"images,omitzero"`
+	Backup            Backup          `json:"backup,omitzero"`
 }
 
 // Args are the user's additions to a component's command line.

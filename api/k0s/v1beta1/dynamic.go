@@ -23,7 +23,7 @@ func (s ClusterSpec) ClusterWide() ClusterSpec {
 }
 
 func (s ClusterSpec) withNodeLocal(local ClusterSpec) ClusterSpec {
-	s.API, s.Storage, s.InstallConfig = local.API, local.Storage, local.InstallConfig
+	s.API, s.Storage, s.InstallConfig, s.Backup = local.API, local.Storage, local.InstallConfig, local.Backup
 	s.Network.ServiceCIDR, s.Network.ClusterDomain = local.Network.ServiceCIDR, local.Network.ClusterDomain
 	s.Network.ControlPlaneLoadBalancing = local.Network.ControlPlaneLoadBalancing
 	s.Network.PrimaryAddressFamily = local.Network.PrimaryAddressFamily
@@ -32,7 +32,7 @@ func (s ClusterSpec) withNodeLocal(local ClusterSpec) ClusterSpec {
 
 // nodeLocalPaths are the fields that withNodeLocal copies.
 var nodeLocalPaths = []path{
-	"spec.api", "spec.storage", "spec.installConfig", "spec.network.serviceCIDR", "spec.network.clusterDomain",
+	"spec.api", "spec.storage", "spec.installConfig", "spec.backup", "spec.network.serviceCIDR", "spec.network.clusterDomain",
 	"spec.network.controlPlaneLoadBalancing", "spec.network.primaryAddressFamily",
 }
 

@@ -20,6 +20,7 @@ func (c *checker) noteIneffective() {
 	for _, conditions := range [][]condition{
 		c.spec.ineffectiveControlPlane(),
 		c.spec.Network.ineffective(),
+		c.spec.Network.ControlPlaneLoadBalancing.ineffective(),
 		c.spec.Network.ineffectiveKubeRouter(),
 		c.spec.Network.KubeProxy.ineffective(),
 	} {
@@ -62,6 +63,25 @@ func (n Network) ineffective() []condition {
 		{!balancing.Enabled && balancing.Keepalived.configured(), keepalivedPath, "controlPlaneLoadBalancing is not enabled"},
 		{n.NodeLocalLoadBalancing.Type == BalancerTraefik, nodeLocalPath.Key("type"), "the balancer is built in, and only apiServerBindPort is used"},
 	}
+}
+
+func (b ControlPlaneLoadBalancing) ineffective() []condition {
+	if !b.Enabled {
+		return nil
+	}
+	const answersItself, noKeepalived = "the controller that holds a virtual IP answers there itself", "no keepalived runs"
+	k := b.Keepalived
+	conditions := []condition{
+		{len(k.VRRPInstances) == 0, keepalivedPath.Key("vrrpInstances"), "it is empty, so no controller holds a virtual IP"},
+		{len(k.VirtualServers) > 0, keepalivedPath.Key("virtualServers"), answersItself + "; the addresses only go into its certificate"},
+		{changed(k.UserSpaceProxyBindPort, defaultUserSpaceProxyPort), keepalivedPath.Key("userSpaceProxyBindPort"), answersItself},
+		{k.ConfigTemplateVRRP != "", keepalivedPath.Key("configTemplateVRRP"), noKeepalived},
+		{k.ConfigTemplateVS != "", keepalivedPath.Key("configTemplateVS"), noKeepalived},
+	}
+	for i, instance := range k.VRRPInstances {
+		conditions = append(conditions, condition{changed(instance.AddressLabel, 10000), keepalivedPath.Key("vrrpInstances").Index(i).Key("addressLabel"), "it is for IPv6"})
+	}
+	return conditions
 }
 
 func (c Calico) configured() bool {

@@ -55,6 +55,10 @@ func (c *ClusterConfig) Redacted() *ClusterConfig {
 	} {
 		editCopy(patches, func(p *Patch) { redact(&p.Patch.Content) })
 	}
+	if s3 := spec.Backup.Copies.S3; s3 != nil {
+		spec.Backup.Copies.S3 = new(*s3)
+		redact(&spec.Backup.Copies.S3.SecretAccessKey)
+	}
 	network.Calico.EnvVars = redactValues(network.Calico.EnvVars)
 	editCopy(&network.ControlPlaneLoadBalancing.Keepalived.VRRPInstances, func(i *VRRPInstance) { redact(&i.AuthPass) })
 	editCopy(&spec.Extensions.Helm.Repositories, func(r *HelmRepository) {

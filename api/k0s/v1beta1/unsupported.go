@@ -8,7 +8,6 @@ func (s *ClusterSpec) unsupported() []condition {
 		{network.DualStack.Enabled, "spec.network.dualStack.enabled", "dual stack is not supported in this version; turn it off"},
 		{network.PodPrefix().Addr().Is6(), "spec.network.podCIDR", noIPv6},
 		{network.ServicePrefix().Addr().Is6(), "spec.network.serviceCIDR", noIPv6},
-		{network.ControlPlaneLoadBalancing.Enabled, "spec.network.controlPlaneLoadBalancing.enabled", "virtual IPs are not supported in this version; turn this off, as workers balance over all controllers by themselves"},
 		{len(helm.Repositories) > 0, "spec.extensions.helm.repositories", noHelm},
 		{len(helm.Charts) > 0, "spec.extensions.helm.charts", noHelm},
 		{s.Extensions.Storage.Type == OpenEBSLocalStorage, "spec.extensions.storage.type", "the storage extension is not supported in this version; remove it, and install a provisioner yourself"},

@@ -34,18 +34,8 @@ func leadsToFormerControllers(key, value []byte) bool {
 	return bytes.HasPrefix(key, []byte(apiServerAddresses)) || bytes.HasPrefix(key, []byte(workerProfiles)) && bytes.Contains(value, []byte(profile.Label))
 }
 
-// restoredRevision lies beyond any revision that a watcher can have seen since the backup, which makes each of
-// them list again. It follows the clock, so that this holds for a later restore of any other backup too.
-func restoredRevision(saved uint64, created, now time.Time) uint64 {
-	const perMillisecond, withoutClock = 10, 1_000_000_000
-	if byClock := perMillisecond * uint64(max(0, now.UnixMilli())); byClock > saved && now.After(created) {
-		return byClock
-	}
-	return saved + withoutClock
-}
-
 func (o Options) buildDatastore(ctx context.Context, s backup.Summary) error {
-	raise := func(saved uint64) uint64 { return restoredRevision(saved, s.Created, time.Now()) }
+	raise := func(saved uint64) uint64 { return datastore.RaisedRevision(saved, s.Created, time.Now()) }
 	switch {
 	case !s.HasDatastore:
 		o.Warn(fmt.Sprintf("the cluster's objects are not in this backup; the controller needs its database (%s) as well", s.StorageKind()))
@@ -104,11 +94,7 @@ func etcdRevision(file string) (revision uint64, err error) {
 
 // dropEtcdKeys removes the revisions that unwanted picks from a stopped member's database.
 func dropEtcdKeys(file string, unwanted func(key, value []byte) bool) error {
-	db, err := bbolt.Open(file, 0o600, &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType})
-	if err != nil {
-		return err
-	}
-	err = db.Update(func(tx *bbolt.Tx) error {
+	return datastore.EditDatabase(file, func(tx *bbolt.Tx) error {
 		revisions := tx.Bucket([]byte("key"))
 		if revisions == nil {
 			return errors.New("the snapshot holds no keys")
@@ -127,7 +113,6 @@ func dropEtcdKeys(file string, unwanted func(key, value []byte) bool) error {
 		}
 		return errors.Join(problems...)
 	})
-	return errors.Join(err, db.Close())
 }
 
 // renewSQLite does for kine what etcd's restore does: it raises the revision and compacts all before it.

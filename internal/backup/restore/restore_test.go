@@ -100,10 +100,10 @@ func TestArchiveOfK0s(t *testing.T) {
 
 func TestEachRestoreRaisesTheRevision(t *testing.T) {
 	day := func(n int) time.Time { return time.Date(2026, 1, n, 0, 0, 0, 0, time.UTC) }
-	older := restoredRevision(500, day(1), day(20))
-	newer := restoredRevision(900, day(19), day(21))
-	ofRestored := restoredRevision(newer+100, day(22), day(23))
-	clockless := restoredRevision(500, day(1), time.Unix(30, 0))
+	older := datastore.RaisedRevision(500, day(1), day(20))
+	newer := datastore.RaisedRevision(900, day(19), day(21))
+	ofRestored := datastore.RaisedRevision(newer+100, day(22), day(23))
+	clockless := datastore.RaisedRevision(500, day(1), time.Unix(30, 0))
 	if older < 1e9 || newer < older+1e8 || ofRestored < newer+1e8 || clockless < 1e9 {
 		t.Errorf("the revisions are %d, %d and %d, and without a clock %d", older, newer, ofRestored, clockless)
 	}

@@ -100,13 +100,8 @@ func (o Options) find(ctx context.Context) (source, error) {
 	if s.clusterID, ready = controlplane.ReadyForBackup(o.Paths); !ready {
 		return s, errors.New("the controller is still starting; `atoll status` says what it waits for")
 	}
-	if s.storage, s.config, err = readConfig(o.Paths, daemon); err != nil {
-		return s, err
-	}
-	if s.storage.Type == v1beta1.StorageEtcd && s.storage.Etcd.ExternalCluster != nil {
-		return s, fmt.Errorf("the objects are in an external etcd (spec.storage.etcd.externalCluster); back that up with its own tools, and keep a copy of %s", o.Paths.PKI())
-	}
-	return s, nil
+	s.storage, s.config, err = readConfig(o.Paths, daemon)
+	return s, err
 }
 
 func (s source) write(ctx context.Context, w io.Writer) error {
@@ -138,12 +133,13 @@ func (s source) write(ctx context.Context, w io.Writer) error {
 
 func (s source) addDatastore(ctx context.Context, archive *backup.Writer) error {
 	name, snapshot := backup.EtcdEntry, datastore.Etcd{PKI: keys.Dir(s.Paths.PKI())}.Snapshot
-	if s.storage.Type == v1beta1.StorageKine {
-		if backend := s.storage.Kine.Backend(); backend != v1beta1.KineSQLite {
-			s.Warn(fmt.Sprintf("the cluster's objects are not in this backup: kine keeps them in %s, which you must back up with its own tools", backend))
-			return nil
-		}
+	switch kind := s.storage.Kind(); kind {
+	case v1beta1.KindEtcd:
+	case v1beta1.KindSQLite:
 		name, snapshot = backup.SQLiteEntry, datastore.Kine{Config: s.storage.Kine, Dir: s.Paths.DB()}.Snapshot
+	default:
+		s.Warn(fmt.Sprintf("the cluster's objects are not in this backup, only its keys and config: the datastore is %s, which you must back up with its own tools", kind))
+		return nil
 	}
 	file, err := s.spool(ctx, snapshot)
 	if err != nil {

@@ -3,7 +3,6 @@ package take
 import (
 	"bytes"
 	"context"
-	"log/slog"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -16,7 +15,6 @@ import (
 	"atoll.dev/atoll/internal/backup"
 	"atoll.dev/atoll/internal/controlplane"
 	"atoll.dev/atoll/internal/controlplane/keys"
-	"atoll.dev/atoll/internal/health"
 	"atoll.dev/atoll/internal/host/hosttest"
 	"atoll.dev/atoll/internal/host/layout"
 	"atoll.dev/atoll/internal/status"
@@ -43,7 +41,7 @@ func standIn(t *testing.T, text string) (Options, string) {
 	listener, err := status.Listen(t.Context(), paths.StatusSocket)
 	must(t, err)
 	go func() {
-		_ = status.Serve(t.Context(), listener, func(context.Context) status.Status { return daemon }, health.NewTracker(slog.Default()))
+		_ = status.Server{Current: func(context.Context) status.Status { return daemon }}.Serve(t.Context(), listener)
 	}()
 	return Options{Paths: paths, Warn: func(string) {}}, file
 }
@@ -72,10 +70,16 @@ func TestConfigIsTheRunningOneWithItsSecrets(t *testing.T) {
 	}
 }
 
-func TestExternalEtcdIsRefused(t *testing.T) {
+func TestBackupOfAnExternalEtcdSaysWhatItLacks(t *testing.T) {
 	o, _ := standIn(t, "spec: {storage: {etcd: {externalCluster: {endpoints: ['http://127.0.0.1:1'], etcdPrefix: a}}}}")
-	_, err := ToDir(t.Context(), o, t.TempDir())
-	hosttest.WantError(t, err, "external etcd")
+	var warnings string
+	o.Warn = func(message string) { warnings += message }
+	var archive bytes.Buffer
+	must(t, To(t.Context(), o, &archive))
+	hosttest.WantText(t, warnings, "objects are not in this backup", "external etcd")
+	if s, err := backup.Inspect(&archive); err != nil || s.HasDatastore || s.StorageKind() != v1beta1.KindExternalEtcd {
+		t.Errorf("got %+v, %v", s, err)
+	}
 }
 
 func TestDirectoryGetsWholeBackupsOnly(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
 	"atoll.dev/atoll/internal/backup"
+	"atoll.dev/atoll/internal/cli/prompt"
 	"atoll.dev/atoll/internal/rollout"
 )
 
@@ -65,7 +66,7 @@ func backupPath(output string, encrypted bool, stdout io.Writer) (string, error)
 	if encrypted {
 		name += ".age"
 	}
-	if output == "-" && isTerminal(stdout) {
+	if output == "-" && prompt.IsTerminal(stdout) {
 		return "", errors.New("standard output is a terminal; redirect it, or give --output a file")
 	}
 	if info, err := os.Stat(output); err == nil && info.IsDir() && output != "-" {

@@ -31,7 +31,7 @@ func New(normalArgs func([]string) ([]string, error)) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(newInit(), newValidate(shared().checkArgs), newApply(shared()), newStatus(shared()), newKubeconfig(shared()),
-		newBackup(shared()), newReset(shared()), newConfig(shared()), newExport(shared()))
+		newBackup(shared()), newReset(shared()), newConfig(shared()), newExport(shared()), newRotateCA(shared()))
 	return cmd
 }
 

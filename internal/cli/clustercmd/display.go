@@ -12,6 +12,8 @@ import (
 	"unicode"
 
 	"golang.org/x/term"
+
+	"atoll.dev/atoll/internal/cli/prompt"
 )
 
 const frameTime = 100 * time.Millisecond
@@ -37,14 +39,9 @@ type activity struct {
 	sent, total int64
 }
 
-func isTerminal(out io.Writer) bool {
-	file, ok := out.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
-}
-
 func newDisplay(out io.Writer, verbose bool) *display {
 	d := &display{out: out, verbose: verbose, started: time.Now()}
-	if file, ok := out.(*os.File); ok && isTerminal(file) && !verbose && os.Getenv("TERM") != "dumb" {
+	if file, ok := out.(*os.File); ok && prompt.IsTerminal(file) && !verbose && os.Getenv("TERM") != "dumb" {
 		d.size = func() (int, int) {
 			width, height, _ := term.GetSize(int(file.Fd()))
 			return cmp.Or(width, 80), cmp.Or(height, 24)

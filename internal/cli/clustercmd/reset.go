@@ -1,17 +1,15 @@
 package clustercmd
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
+	"atoll.dev/atoll/internal/cli/prompt"
 	"atoll.dev/atoll/internal/clusterfile"
 	"atoll.dev/atoll/internal/rollout"
 )
@@ -23,7 +21,7 @@ func newReset(f *sharedFlags) *cobra.Command {
 		Use:   "reset",
 		Short: "Wipe the cluster from all the file's hosts",
 		Long: "Wipe the cluster from all the file's hosts: pods, keys, objects, the service and the executable.\n" +
-			"It lists the hosts and asks first. The data of mounted volumes stays.",
+			"It lists the hosts and asks first. The data of mounted volumes and the scheduled backups stay.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return f.withEngine(cmd, func(ctx context.Context, e *rollout.Engine, d *display) error {
@@ -60,28 +58,11 @@ func (f *sharedFlags) confirmReset(ctx context.Context, cmd *cobra.Command, file
 			printHooks(out, "    ", rollout.HookLines(file, h.Host, v1beta1.ActionReset))
 		}
 	}
-	keyboard, isFile := cmd.InOrStdin().(*os.File)
 	switch {
 	case f.dryRun:
 		return errOnlyListed
 	case f.options.Force:
 		return nil
-	case !isFile || !isTerminal(keyboard):
-		return errors.New("nothing was changed, as there is no terminal to ask on; give --force to go ahead")
 	}
-	fmt.Fprint(cmd.ErrOrStderr(), "Type the cluster's name to go ahead: ")
-	answers := make(chan string, 1)
-	go func() {
-		answer, _ := bufio.NewReader(keyboard).ReadString('\n')
-		answers <- strings.TrimSpace(answer)
-	}()
-	select {
-	case answer := <-answers:
-		if answer == name {
-			return nil
-		}
-		return errors.New("nothing was changed, as that is not its name")
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return prompt.Confirm(ctx, cmd, "the cluster's name", name)
 }

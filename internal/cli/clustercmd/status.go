@@ -43,6 +43,7 @@ type hostStatus struct {
 	Version  string           `json:"version,omitempty"`
 	State    rollout.State    `json:"state"`
 	Troubles []string         `json:"troubles"`
+	Warnings []string         `json:"warnings"`
 	Drift    []rollout.Change `json:"drift"`
 }
 
@@ -101,7 +102,7 @@ func statusOf(plan *rollout.Plan, cluster *v1beta1.Cluster) clusterStatus {
 		s.Healthy = s.Healthy && (h.Reset || state.Works() && len(h.Installed.Troubles) == 0)
 		s.Hosts = append(s.Hosts, hostStatus{
 			Host: h.Label(), Name: h.Name(), Role: h.Role, Address: h.Installed.Address, Version: h.Installed.Version,
-			State: state, Troubles: list(h.Installed.Troubles), Drift: list(h.Changes),
+			State: state, Troubles: list(h.Installed.Troubles), Warnings: list(h.Installed.Warnings), Drift: list(h.Changes),
 		})
 	}
 	return s
@@ -144,11 +145,14 @@ func (s clusterStatus) print(out io.Writer, format string) error {
 
 func (s clusterStatus) printDetails(out io.Writer) {
 	for _, h := range s.Hosts {
-		if len(h.Troubles) > 0 {
+		if len(h.Troubles)+len(h.Warnings) > 0 {
 			fmt.Fprintf(out, "\n%s reports:\n", h.Host)
 		}
 		for _, trouble := range h.Troubles {
 			fmt.Fprintln(out, "  "+trouble)
+		}
+		for _, warning := range h.Warnings {
+			fmt.Fprintln(out, "  warning: "+warning)
 		}
 		if len(h.Drift) > 0 {
 			fmt.Fprintf(out, "\nOn %s, apply would:\n", h.Host)

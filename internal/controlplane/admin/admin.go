@@ -3,6 +3,7 @@ package admin
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -108,4 +110,19 @@ func checkController(paths layout.Paths) error {
 		return fmt.Errorf("no controller has run with the data directory %s; run the command on one, or give --data-dir", paths.Data)
 	}
 	return file.Close()
+}
+
+// Table returns the first few thousand objects at a path of the API, in the columns that kubectl shows.
+func Table(ctx context.Context, paths layout.Paths, path string) (*metav1.Table, error) {
+	client, err := connect(paths)
+	if err != nil {
+		return nil, err
+	}
+	data, err := client.CoreV1().RESTClient().Get().AbsPath(path).Param("limit", "5000").
+		SetHeader("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io").DoRaw(ctx)
+	if err != nil {
+		return nil, Explain(err)
+	}
+	table := &metav1.Table{}
+	return table, json.Unmarshal(data, table)
 }

@@ -66,12 +66,14 @@ func (e Etcd) Start(g *supervise.Group) (*supervise.Process, *Members, error) {
 	if err := e.User.OwnTree(e.Dir); err != nil {
 		return nil, nil, err
 	}
-	members, err := connect(e)
+	members, err := connect(e, g.Log)
 	if err != nil {
 		return nil, nil, err
 	}
 	g.OnStop(members.close)
-	process := g.Start(supervise.Program{Name: component.Etcd, Args: e.args(), User: e.User, Probe: members.probe})
+	process := g.Start(supervise.Program{
+		Name: component.Etcd, Args: e.args(), User: e.User, Needs: []string{component.Disk, component.Clock}, Probe: members.probe, Alive: members.alive,
+	})
 	return process, members, nil
 }
 
@@ -136,7 +138,7 @@ func (e Etcd) CheckData() error {
 	if len(logs) == 0 {
 		return lost(walDir, "holds no log")
 	}
-	return checkNotEmpty(append(logs, filepath.Join(e.memberDir(), "snap", "db"))...)
+	return checkNotEmpty(append(logs, e.databaseFile())...)
 }
 
 func checkNotEmpty(paths ...string) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/url"
 	"os"
@@ -104,7 +105,7 @@ func (k Kine) Start(g *supervise.Group) (*supervise.Process, error) {
 	}
 	flags := cmdline.Flags{"listen-address": k.URL(), "metrics-bind-address": "0", "log-format": "json"}
 	return g.Start(supervise.Program{
-		Name: component.Kine, User: k.User, Probe: k.probe,
+		Name: component.Kine, User: k.User, Needs: []string{component.Disk}, Probe: k.probe, Alive: k.alive,
 		Args: flags.Args(k.Config.ExtraArgs, k.Config.RawArgs...),
 		// The data source may hold a password.
 		Env: []string{"KINE_ENDPOINT=" + k.endpoint()},
@@ -138,4 +139,20 @@ func (k Kine) probe(ctx context.Context) error {
 		err = k.Client.Own(k.Socket)
 	}
 	return errors.Join(err, conn.Close())
+}
+
+// alive wants kine's first bytes, as the system accepts connections for a process that hangs.
+func (k Kine) alive(ctx context.Context) error {
+	conn, err := (&net.Dialer{}).DialContext(ctx, "unix", k.Socket)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	// The greeting of HTTP/2, with no settings.
+	if _, err := io.WriteString(conn, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00"); err != nil {
+		return err
+	}
+	_, err = conn.Read(make([]byte, 1))
+	return err
 }

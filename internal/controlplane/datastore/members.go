@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -16,7 +17,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
-	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/controlplane/keys"
 	"atoll.dev/atoll/internal/controlplane/membership"
 	"atoll.dev/atoll/internal/pki"
@@ -29,8 +29,6 @@ const (
 	quorumTimeout = 5 * time.Second
 	// While a controller joins or leaves, etcd is asked this often whether the next step can be taken.
 	pollInterval = 100 * time.Millisecond
-	// A learner is waited for this long before `status` tells of it.
-	learnerPatience = 15 * time.Second
 )
 
 // Members manages etcd's membership through the local member.
@@ -40,6 +38,9 @@ type Members struct {
 	peerURL string
 	changed supervise.Trigger
 	addedAt atomic.Pointer[time.Time]
+	log     *slog.Logger
+	// Only Tend uses learners.
+	learners map[uint64]*learner
 }
 
 // A local server that is just starting is worth asking again soon; gRPC would wait a second and more.
@@ -48,10 +49,10 @@ var quickReconnect = grpc.WithConnectParams(grpc.ConnectParams{
 	MinConnectTimeout: requestTimeout,
 })
 
-func connect(e Etcd) (*Members, error) {
+func connect(e Etcd, log *slog.Logger) (*Members, error) {
 	m, err := dial(e.PKI)
 	if err == nil {
-		m.peerURL = e.PeerURL()
+		m.peerURL, m.log = e.PeerURL(), log
 	}
 	return m, err
 }
@@ -88,6 +89,12 @@ func (m *Members) probe(ctx context.Context) error {
 		return fmt.Errorf("it answers no read, which needs more than half of the controllers up and reachable on port %d: %w", peerPort, err)
 	}
 	return nil
+}
+
+// alive needs neither a quorum nor the database, which a defragmentation holds.
+func (m *Members) alive(ctx context.Context) error {
+	_, err := askPeer[struct{}](ctx, m.peers, EtcdURL+"/version", "")
+	return err
 }
 
 // Confirmed returns the members that a majority agrees on. It does not try to reach them.
@@ -203,43 +210,3 @@ func (m *Members) Add(ctx context.Context, name, peerURL string) ([]string, erro
 
 // A member has no name until it has run.
 func started(member *etcdserverpb.Member) bool { return member.Name != "" }
-
-// Tend promotes learners that have caught up, and keeps this member's address current.
-func (m *Members) Tend(g *supervise.Group) {
-	g.Loop(supervise.Loop{Name: "etcd-members", Needs: []string{component.Etcd}, Every: time.Minute, Trigger: m.changed, Run: m.tendClosely})
-}
-
-// tendClosely does not back off just after Add, since a joining controller can do nothing until it is promoted.
-func (m *Members) tendClosely(ctx context.Context) error {
-	for {
-		err := m.tend(ctx)
-		if added := m.addedAt.Load(); err == nil || added == nil || time.Since(*added) > learnerPatience || !pause(ctx) {
-			return err
-		}
-	}
-}
-
-func (m *Members) tend(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	list, err := m.client.MemberList(ctx)
-	if err != nil {
-		return err
-	}
-	var problems []error
-	for _, member := range list.Members {
-		switch {
-		case member.ID == list.Header.MemberId && !slices.Contains(member.PeerURLs, m.peerURL):
-			_, err := m.client.MemberUpdate(ctx, member.ID, []string{m.peerURL})
-			problems = append(problems, err)
-		case member.IsLearner && !started(member):
-			problems = append(problems, fmt.Errorf("the controller at %s is joining, but its etcd has not been heard from; "+
-				"if it is not to come, run `atoll etcd leave --peer-address %s`", member.PeerURLs[0], describe(member, 0).Address()))
-		case member.IsLearner:
-			if _, err := m.client.MemberPromote(ctx, member.ID); err != nil {
-				problems = append(problems, fmt.Errorf("the controller %s is joining, and has no vote yet: %w", member.Name, err))
-			}
-		}
-	}
-	return errors.Join(problems...)
-}

@@ -4,7 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"slices"
 	"testing"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -54,14 +59,36 @@ func TestAddingAMemberTwiceAddsOneLearner(t *testing.T) {
 	wantList(t, "changes", etcd.changes, "add [two]")
 }
 
-func TestTendMovesItselfAndPromotesOnlyLearnersThatRun(t *testing.T) {
+// peerAt is a member's peer port.
+func peerAt(t *testing.T, id uint64) []string {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, `[{"id":%d}]`, id) }))
+	t.Cleanup(server.Close)
+	return []string{server.URL}
+}
+
+func TestTendPromotesOnlyLearnersThatAnswerAndRemovesStuckOnes(t *testing.T) {
 	etcd := &cluster{members: []*etcdserverpb.Member{
 		{ID: 1, Name: "c1", PeerURLs: []string{"old"}},
 		{ID: 2, Name: "c2", PeerURLs: []string{"two"}},
-		{ID: 3, PeerURLs: []string{"silent"}, IsLearner: true},
-		{ID: 4, Name: "c4", PeerURLs: []string{"four"}, IsLearner: true},
+		{ID: 3, Name: "blocked", PeerURLs: []string{"silent"}, IsLearner: true},
+		{ID: 4, Name: "c4", PeerURLs: peerAt(t, 4), IsLearner: true},
+		{ID: 5, PeerURLs: peerAt(t, 5), IsLearner: true},
 	}}
-	members := &Members{client: &clientv3.Client{Cluster: etcd}, peerURL: "new"}
-	hosttest.WantError(t, members.tend(t.Context()), "at silent is joining")
+	members := &Members{client: &clientv3.Client{Cluster: etcd}, peers: newPeers(nil), peerURL: "new", log: slog.New(slog.DiscardHandler)}
+	now := time.Now()
+	hosttest.WantError(t, members.tend(t.Context(), now), "at silent is joining, but does not answer", "is fetching the objects")
 	wantList(t, "changes", etcd.changes, "move 1 [new]", "promote 4")
+
+	etcd.members, etcd.changes = slices.Delete(etcd.members, 3, 4)[1:], nil
+	hosttest.WantError(t, members.tend(t.Context(), now.Add(silentLearnerLimit)), "at silent")
+	wantList(t, "changes", etcd.changes)
+	hosttest.WantError(t, members.tend(t.Context(), now.Add(silentLearnerLimit+time.Second)), "is fetching")
+	wantList(t, "changes", etcd.changes, "remove 3")
+	must(t, members.tend(t.Context(), now.Add(slowLearnerLimit+time.Second)))
+	wantList(t, "changes", etcd.changes, "remove 3", "remove 3", "remove 5")
+}
+
+func (c *cluster) MemberRemove(_ context.Context, id uint64) (*clientv3.MemberRemoveResponse, error) {
+	c.changes = append(c.changes, fmt.Sprint("remove ", id))
+	return nil, nil
 }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -15,51 +17,78 @@ import (
 // peers asks other members on their peer port, the only one that they open to other hosts.
 type peers struct{ client *http.Client }
 
+const peerTimeout = 2 * time.Second
+
 func newPeers(config *tls.Config) peers {
-	return peers{&http.Client{Timeout: 2 * time.Second, Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}}
+	return peers{&http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}}
 }
 
-// memberIDs returns the members that one of them knows, and none if it does not answer.
-func (p peers) memberIDs(ctx context.Context, peerURL string) []uint64 {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, peerURL+"/members", nil)
+type peerMember struct {
+	ID uint64 `json:"id"`
+}
+
+// digest is a member's checksum of its history from one revision to another.
+type digest struct {
+	Hash uint32 `json:"hash"`
+	From int64  `json:"compact_revision"`
+	To   int64  `json:"hash_revision"`
+}
+
+func askPeer[T []peerMember | digest | struct{}](ctx context.Context, p peers, url, body string) (answer T, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, strings.NewReader(body))
 	if err != nil {
-		return nil
+		return answer, err
 	}
 	response, err := p.client.Do(request)
 	if err != nil {
-		return nil
+		return answer, err
 	}
 	defer func() { _ = response.Body.Close() }()
-	var members []struct {
-		ID uint64 `json:"id"`
+	if response.StatusCode != http.StatusOK {
+		return answer, fmt.Errorf("%s answers %s", url, response.Status)
 	}
-	if json.NewDecoder(response.Body).Decode(&members) != nil {
-		return nil
-	}
-	var ids []uint64
+	err = json.NewDecoder(response.Body).Decode(&answer)
+	return answer, err
+}
+
+// memberIDs returns the members that one of them knows, and none if it does not answer.
+func (p peers) memberIDs(ctx context.Context, peerURL string) []string {
+	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
+	defer cancel()
+	members, _ := askPeer[[]peerMember](ctx, p, peerURL+"/members", "")
+	var ids []string
 	for _, member := range members {
-		ids = append(ids, member.ID)
+		ids = append(ids, formatID(member.ID))
 	}
 	return ids
+}
+
+func (p peers) reaches(ctx context.Context, member membership.Member) bool {
+	return member.Local || slices.Contains(p.memberIDs(ctx, member.PeerURL), member.ID)
 }
 
 // probe fills in which members are reachable.
 func (p peers) probe(ctx context.Context, members []membership.Member) {
 	var asking sync.WaitGroup
 	for i := range members {
-		asking.Go(func() {
-			member := &members[i]
-			id, _ := parseID(member.ID)
-			member.Reachable = member.Local || slices.Contains(p.memberIDs(ctx, member.PeerURL), id)
-		})
+		asking.Go(func() { members[i].Reachable = p.reaches(ctx, members[i]) })
 	}
 	asking.Wait()
+}
+
+// Probe fills in which members are reachable, whether or not this controller's runs.
+func (m *Members) Probe(ctx context.Context, members []membership.Member) {
+	m.peers.probe(ctx, members)
 }
 
 // forgot reports whether one of the members answers, and no longer knows id.
 func (p peers) forgot(ctx context.Context, members []membership.Member, id uint64) bool {
 	return slices.ContainsFunc(members, func(member membership.Member) bool {
 		ids := p.memberIDs(ctx, member.PeerURL)
-		return len(ids) > 0 && !slices.Contains(ids, id)
+		return len(ids) > 0 && !slices.Contains(ids, formatID(id))
 	})
+}
+
+func (p peers) digest(ctx context.Context, peerURL string, revision int64) (digest, error) {
+	return askPeer[digest](ctx, p, peerURL+"/members/hashkv", fmt.Sprintf(`{"revision":%d}`, revision))
 }

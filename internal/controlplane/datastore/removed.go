@@ -13,7 +13,8 @@ import (
 
 // ErrRemoved ends a controller whose member was taken out of etcd.
 var ErrRemoved = errors.New("this controller was removed from its cluster, and its copy of the objects is out of date; " +
-	"run `atoll reset`, and to have it back, start it with a new controller token")
+	"run `atoll reset`, and to have it back, start it with a new controller token. " +
+	"One that is joining is removed if the others cannot reach its port 2380 for a minute")
 
 // etcd tells of these in no other way than by logging them, and exits.
 const (
@@ -38,18 +39,26 @@ func Removed(dir string) (address string, removed bool) {
 	return strings.TrimSpace(string(data)), err == nil
 }
 
-// EndOnRemoval ends the daemon when its member learns that it was removed, now or while it was down.
-func (e Etcd) EndOnRemoval(g *supervise.Group, member *supervise.Process) {
+// WatchFate reads the member's log. It tells damage of each sign, and ends the daemon when the member learns that it was removed, now or while it was down.
+func (e Etcd) WatchFate(g *supervise.Group, member *supervise.Process, damage *Damage) {
 	refusals := 0
 	member.Watch(func(line string) {
-		switch {
-		case strings.Contains(line, removalLine):
+		damage.see(member.Runs(), line)
+		removed, noSeat := strings.Contains(line, removalLine), strings.Contains(line, noSeatLine)
+		if noSeat {
+			refusals++
+		}
+		if !removed && (!noSeat || refusals != noSeatTries) {
+			return
+		}
+		switch _, resyncing := e.Resyncing(); {
+		case resyncing:
+			g.StartOver("etcd lost its place while it was fetched anew")
+		case removed:
 			g.Fail(errors.Join(ErrRemoved, MarkRemoved(e.Dir, e.Config.PeerAddress)))
-		case strings.Contains(line, noSeatLine):
-			if refusals++; refusals == noSeatTries {
-				g.Fail(fmt.Errorf("this controller or another was removed from etcd before this one had finished joining; "+
-					"run `atoll etcd leave --peer-address %s` on a running controller and `atoll reset` here, then join again", e.Config.PeerAddress))
-			}
+		default:
+			g.Fail(fmt.Errorf("this controller or another was removed from etcd before this one had finished joining; "+
+				"run `atoll etcd leave --peer-address %s` on a running controller and `atoll reset` here, then join again", e.Config.PeerAddress))
 		}
 	})
 }

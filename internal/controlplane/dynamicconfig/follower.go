@@ -18,6 +18,7 @@ import (
 	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/controlplane/clusterconfig"
+	"atoll.dev/atoll/internal/crd"
 	"atoll.dev/atoll/internal/supervise"
 )
 
@@ -74,7 +75,7 @@ func (f *Follower) Start(ctx context.Context, g *supervise.Group) error {
 		f.Log.Warn("the cluster-wide settings in this controller's file are not used, as the ClusterConfig object has others; change those with `atoll config edit`")
 	}
 	changed := supervise.NewTrigger()
-	g.Go(func(ctx context.Context) { f.watch(ctx, changed) })
+	crd.Notify(g, f.Objects.Resource(clusterconfig.Resource), changed)
 	g.Loop(supervise.Loop{Name: Component, Needs: []string{component.APIServer}, Every: time.Minute, Trigger: changed, Run: f.reconcile})
 	return nil
 }
@@ -166,22 +167,4 @@ func (f *Follower) conclude(ctx context.Context, object *unstructured.Unstructur
 	}
 	f.verdict.toldAt = time.Now()
 	return nil
-}
-
-// watch backs off less than an informer, since this controller restarts its own API server.
-func (f *Follower) watch(ctx context.Context, changed supervise.Trigger) {
-	for {
-		if watcher, err := f.Objects.Resource(clusterconfig.Resource).Watch(ctx, metav1.ListOptions{}); err == nil {
-			changed.Pull()
-			for range watcher.ResultChan() {
-				changed.Pull()
-			}
-			changed.Pull()
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(time.Second):
-		}
-	}
 }

@@ -11,10 +11,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/controlplane/clusterconfig"
+	"atoll.dev/atoll/internal/crd"
 	"atoll.dev/atoll/internal/health"
 )
 
@@ -26,7 +26,7 @@ func (f *Follower) find(ctx context.Context) (object *unstructured.Unstructured,
 	defer cancel()
 	if !f.defined {
 		if err := f.define(ctx); err != nil {
-			return nil, nil, fmt.Errorf("write the definition of ClusterConfig: %w", err)
+			return nil, nil, err
 		}
 		f.defined = true
 	}
@@ -62,36 +62,16 @@ func (f *Follower) find(ctx context.Context) (object *unstructured.Unstructured,
 
 // define leaves the spec without a schema: the API server would drop a misspelt key, which the controllers must report.
 func (f *Follower) define(ctx context.Context) error {
-	resource := clusterconfig.Resource
-	definition := apiextensionsv1.CustomResourceDefinition{
-		TypeMeta:   metav1.TypeMeta{APIVersion: apiextensionsv1.SchemeGroupVersion.String(), Kind: "CustomResourceDefinition"},
-		ObjectMeta: metav1.ObjectMeta{Name: resource.GroupResource().String()},
-		Spec: apiextensionsv1.CustomResourceDefinitionSpec{
-			Group: resource.Group, Scope: apiextensionsv1.NamespaceScoped,
-			Names: apiextensionsv1.CustomResourceDefinitionNames{
-				Kind: v1beta1.ClusterConfigKind, ListKind: v1beta1.ClusterConfigKind + "List", Plural: resource.Resource, Singular: "clusterconfig",
+	return crd.Define(ctx, f.Objects, clusterconfig.Resource, v1beta1.ClusterConfigKind, apiextensionsv1.NamespaceScoped, apiextensionsv1.CustomResourceDefinitionVersion{
+		Schema: &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{
+			Type: "object", Required: []string{"spec"},
+			Description: "The cluster-wide settings of controllers that run with --enable-dynamic-config. Only kube-system/k0s counts.",
+			Properties: map[string]apiextensionsv1.JSONSchemaProps{
+				"spec":   {Type: "object", XPreserveUnknownFields: new(true), Description: "As in k0s.yaml, without the node-local fields."},
+				"status": {Type: "object"},
 			},
-			Versions: []apiextensionsv1.CustomResourceDefinitionVersion{{
-				Name: resource.Version, Served: true, Storage: true,
-				Schema: &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{
-					Type: "object", Required: []string{"spec"},
-					Description: "The cluster-wide settings of controllers that run with --enable-dynamic-config. Only kube-system/k0s counts.",
-					Properties: map[string]apiextensionsv1.JSONSchemaProps{
-						"spec":   {Type: "object", XPreserveUnknownFields: new(true), Description: "As in k0s.yaml, without the node-local fields."},
-						"status": {Type: "object"},
-					},
-				}},
-			}},
-		},
-	}
-	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&definition)
-	if err != nil {
-		return err
-	}
-	delete(content, "status")
-	definitions := f.Objects.Resource(apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions"))
-	_, err = definitions.Apply(ctx, definition.Name, &unstructured.Unstructured{Object: content}, applyOptions)
-	return err
+		}},
+	})
 }
 
 func (f *Follower) event(object *unstructured.Unstructured) *corev1.Event {

@@ -2,8 +2,6 @@ package identity
 
 import (
 	"context"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -121,20 +119,9 @@ func (a Approver) review(ctx context.Context, csr *certv1.CertificateSigningRequ
 }
 
 func decide(policy Policy, csr *certv1.CertificateSigningRequest) (Pin, error) {
-	block, _ := pem.Decode(csr.Spec.Request)
-	if block == nil {
-		return Pin{}, errors.New("the request is not in PEM form")
-	}
-	request, err := x509.ParseCertificateRequest(block.Bytes)
-	if err == nil {
-		err = request.CheckSignature()
-	}
+	request, name, err := pki.ParseNodeRequest(csr.Spec.Request)
 	if err != nil {
-		return Pin{}, fmt.Errorf("the request is damaged: %w", err)
-	}
-	name, ok := pki.NodeName(request.Subject)
-	if !ok {
-		return Pin{}, errors.New("the subject is no node")
+		return Pin{}, err
 	}
 	key := pki.Fingerprint(request.PublicKey)
 	serving := csr.Spec.SignerName == certv1.KubeletServingSignerName

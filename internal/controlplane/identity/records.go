@@ -56,8 +56,14 @@ type Controller struct {
 	// Address and Hostname are those that its API server goes by in endpoints and leases.
 	Address  string `json:"address,omitempty"`
 	Hostname string `json:"hostname,omitempty"`
-	// EtcdMember is the ID of its member, if the cluster manages etcd.
+	// OwnAPI and Join are the host:port pairs at which other controllers reach this one, past any balancer.
+	OwnAPI string `json:"ownAPI,omitempty"`
+	Join   string `json:"join,omitempty"`
+	// EtcdMember and EtcdPeer are the ID and the peer URL of its member, if the cluster manages etcd.
 	EtcdMember string `json:"etcdMember,omitempty"`
+	EtcdPeer   string `json:"etcdPeer,omitempty"`
+	// BackupKeepers names the nodes that keep copies of its backups.
+	BackupKeepers []string `json:"backupKeepers,omitempty"`
 	// DynamicConfig says that it follows the ClusterConfig object.
 	DynamicConfig bool `json:"dynamicConfig,omitempty"`
 }

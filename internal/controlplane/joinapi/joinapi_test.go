@@ -1,7 +1,7 @@
 package joinapi
 
 import (
-	"context"
+	"crypto/tls"
 	"io"
 	"log/slog"
 	"net"
@@ -98,13 +98,9 @@ func TestClient(t *testing.T) {
 	must(t, ca.Ensure(pair, pki.Subject{Name: "k0s-api", Hosts: []string{"127.0.0.1"}}, time.Hour, account.Account{}))
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	ctx, stop := context.WithCancel(t.Context())
-	served := make(chan error, 1)
-	go func() { served <- server.Serve(ctx, listener, pair.ServerTLS()) }()
-	defer func() {
-		stop()
-		must(t, <-served)
-	}()
+	ctx, g := t.Context(), supervise.NewGroup(server.Log, nil, nil, nil)
+	defer g.Stop()
+	g.Serve(tls.NewListener(listener, pair.ServerTLS()), server.Handler())
 	tokenOf := func(bearer string, ca *pki.Authority) token.Token {
 		return token.Token{Role: token.Controller, Server: "https://" + listener.Addr().String() + "/", CA: ca.CertPEM, Bearer: bearer}
 	}

@@ -2,15 +2,11 @@
 package joinapi
 
 import (
-	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"log/slog"
-	"net"
 	"net/http"
 	"strings"
-	"time"
 
 	"atoll.dev/atoll/internal/controlplane/datastore"
 	"atoll.dev/atoll/internal/controlplane/keys"
@@ -48,7 +44,7 @@ type MemberResponse struct {
 	InitialCluster []string       `json:"initialCluster"`
 }
 
-// Server answers the holders of controller tokens, and nobody else.
+// Server answers controllers and the holders of their tokens, and nobody else.
 type Server struct {
 	Log    *slog.Logger
 	Tokens token.Store
@@ -56,19 +52,6 @@ type Server struct {
 	Shape  Shape
 	// Members is nil when the cluster manages no etcd.
 	Members *datastore.Members
-}
-
-// Serve answers on listener until ctx ends.
-func (s Server) Serve(ctx context.Context, listener net.Listener, tlsConfig *tls.Config) error {
-	server := &http.Server{
-		Handler: s.Handler(), ReadTimeout: 30 * time.Second, IdleTimeout: 30 * time.Second,
-		ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
-	}
-	context.AfterFunc(ctx, func() { _ = server.Close() })
-	if err := server.Serve(tls.NewListener(listener, tlsConfig)); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
 }
 
 // Handler returns the API without its transport.
@@ -79,6 +62,10 @@ func (s Server) Handler() http.Handler {
 		mux.HandleFunc("POST "+membersPath, s.addMember)
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if s.Members != nil && r.Method == http.MethodPost && (r.URL.Path == sparePath || r.URL.Path == reseatPath) {
+			s.changeSeat(w, r)
+			return
+		}
 		bearer, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 		switch err := s.Tokens.Authenticate(r.Context(), bearer, token.Controller); {
 		case errors.Is(err, token.ErrInvalid):
@@ -112,8 +99,10 @@ func (s Server) addMember(w http.ResponseWriter, r *http.Request) {
 	respond(w, response, err)
 }
 
-func respond[T KeysResponse | MemberResponse](w http.ResponseWriter, response T, err error) {
+func respond[T KeysResponse | MemberResponse | SeatResponse](w http.ResponseWriter, response T, err error) {
 	switch {
+	case errors.Is(err, datastore.ErrNoSeat):
+		http.Error(w, "this controller is no member of that etcd; run `atoll reset` on it, and join it again", http.StatusConflict)
 	case errors.Is(err, datastore.ErrNameTaken):
 		http.Error(w, err.Error(), http.StatusConflict)
 	case err != nil:

@@ -21,6 +21,8 @@ type Bundle struct {
 	ServiceAccountPublicKey []byte    `json:"saPub"`
 	FrontProxy              Authority `json:"frontProxy"`
 	EncryptionConfig        []byte    `json:"encryptionConfig"`
+	// Bridges is empty until the authority has been replaced.
+	Bridges []byte `json:"bridges,omitempty"`
 }
 
 type part struct {
@@ -44,11 +46,18 @@ func (b *Bundle) parts(d Dir) []part {
 func (d Dir) Export() (Bundle, error) {
 	var b Bundle
 	err := read(b.parts(d))
+	b.Bridges, _ = pki.Read(d.CA().Bridges())
 	return b, err
 }
 
 // Import stores another controller's bundle.
-func (d Dir) Import(b Bundle) error { return write(b.parts(d)) }
+func (d Dir) Import(b Bundle) error {
+	parts := b.parts(d)
+	if len(b.Bridges) > 0 {
+		parts = append(parts, part{d.CA().Bridges(), &b.Bridges, true})
+	}
+	return write(parts)
+}
 
 // ExportEtcd reads etcd's authority.
 func (d Dir) ExportEtcd() (Authority, error) {

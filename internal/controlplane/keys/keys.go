@@ -1,5 +1,5 @@
 // Package keys holds the secrets that make a cluster what it is: its authorities, the
-// service-account key and the keys of Secrets at rest. They are made once, and never again.
+// service-account key and the keys of Secrets at rest. They are made once, and only a rotation replaces the authorities.
 package keys
 
 import (
@@ -14,6 +14,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -54,6 +56,14 @@ func (d Dir) ServiceAccountPublicKey() string { return d.File("sa.pub") }
 
 // EncryptionConfig lists the keys of Secrets at rest.
 func (d Dir) EncryptionConfig() string { return d.File("encryption-config.yaml") }
+
+// InUse reports whether a file in the directory is a certificate that atoll depends on, and not one that k0s or the user left.
+func InUse(file string) bool {
+	return slices.Contains([]string{
+		"ca", "front-proxy-ca", "etcd/ca", "server", "k0s-api", "admin", "apiserver-kubelet-client", "front-proxy-client", "ccm", "scheduler",
+		"apiserver-etcd-client", "etcd/server", "etcd/peer", "node/client", "node/serving",
+	}, strings.TrimSuffix(file, ".crt"))
+}
 
 // Prepare makes the directories. Others may pass through them to their own files, but not list them.
 func (d Dir) Prepare() error {

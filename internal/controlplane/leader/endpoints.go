@@ -21,8 +21,8 @@ import (
 const apiService = "kubernetes"
 
 // WritesEndpoints reports whether the leader, and not each API server, says where the kubernetes Service leads.
-func WritesEndpoints(api v1beta1.API, disabled component.Disabled) bool {
-	return api.ExternalAddress != "" && !disabled.Has(component.EndpointReconciler)
+func WritesEndpoints(spec v1beta1.ClusterSpec, disabled component.Disabled) bool {
+	return spec.API.ExternalAddress != "" && !spec.Network.ControlPlaneLoadBalancing.Enabled && !disabled.Has(component.EndpointReconciler)
 }
 
 // publishExternalAddress sends pods through the user's balancer: the controllers' own addresses may be out of their reach.

@@ -15,6 +15,7 @@ import (
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/component"
+	"atoll.dev/atoll/internal/controlplane/etcdmember"
 	"atoll.dev/atoll/internal/controlplane/identity"
 	"atoll.dev/atoll/internal/health"
 	"atoll.dev/atoll/internal/kubewatch"
@@ -48,6 +49,8 @@ type Leader struct {
 	Client  kubernetes.Interface
 	Nodes   *kubewatch.Cache[*corev1.Node]
 	Records *kubewatch.Cache[*corev1.ConfigMap]
+	// EtcdMembers is nil unless the cluster has an etcd that controllers can join.
+	EtcdMembers *etcdmember.Keeper
 }
 
 // Start runs the loops whenever this controller leads.
@@ -127,7 +130,12 @@ func (l Leader) lead(g *supervise.Group) {
 			l.loop(g, name, run)
 		}
 	}
-	if WritesEndpoints(l.Spec.API, l.Disabled) {
+	if l.EtcdMembers != nil {
+		changed := supervise.NewTrigger()
+		l.Records.Notify(g, changed)
+		l.EtcdMembers.Start(g, changed)
+	}
+	if WritesEndpoints(l.Spec, l.Disabled) {
 		g.Loop(supervise.Loop{Name: component.EndpointReconciler, Needs: []string{component.APIServer}, Every: 10 * time.Second, Run: l.publishExternalAddress})
 	}
 }

@@ -53,6 +53,7 @@ func (l Leader) profile(name string, controllers []identity.Controller) profile.
 		}
 	}
 	for _, c := range controllers {
+		p.BackupKeepers = append(p.BackupKeepers, c.BackupKeepers...)
 		p.APIServers = append(p.APIServers, c.API)
 		if c.Tunnel != "" {
 			p.Tunnels = append(p.Tunnels, c.Tunnel)
@@ -60,6 +61,8 @@ func (l Leader) profile(name string, controllers []identity.Controller) profile.
 	}
 	slices.Sort(p.APIServers)
 	slices.Sort(p.Tunnels)
+	slices.Sort(p.BackupKeepers)
+	p.BackupKeepers = slices.Compact(p.BackupKeepers)
 	p.APIServers = slices.Compact(p.APIServers)
 	return p
 }

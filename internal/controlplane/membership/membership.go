@@ -82,7 +82,7 @@ func (l List) CheckLeave(leaving Member) error {
 	}
 	switch {
 	case !l.Quorum:
-		return fmt.Errorf("%w, which even a removal needs; bring back more than half of the controllers, or restore a backup", ErrNoQuorum)
+		return fmt.Errorf("%w, which even a removal needs; bring back more than half of the controllers, or run `atoll etcd recover` if they are gone for good", ErrNoQuorum)
 	case leaving.Learner:
 		return nil
 	case staying == 0:
@@ -92,4 +92,30 @@ func (l List) CheckLeave(leaving Member) error {
 			leaving, strings.Join(down, " and "))
 	}
 	return nil
+}
+
+// ErrNoNeedToRecover says that enough members are there to go on without force.
+var ErrNoNeedToRecover = errors.New("more than half of etcd's members answer, so it needs no recovery")
+
+// CheckRecovery returns the members that go if the local one is to go on alone, unless there is a gentler way.
+func (l List) CheckRecovery() (others []Member, err error) {
+	var voters, up int
+	for _, m := range l.Members {
+		if !m.Local {
+			others = append(others, m)
+		}
+		if !m.Learner {
+			voters++
+		}
+		if !m.Learner && m.Reachable {
+			up++
+		}
+	}
+	switch {
+	case len(l.Members) == 1:
+		return nil, errors.New("this controller is the only member of etcd, so there is none to go on without; if its data is damaged, restore a backup")
+	case l.Quorum || up > voters/2:
+		return nil, fmt.Errorf("%w; remove a dead controller with `atoll etcd leave --peer-address ADDRESS`", ErrNoNeedToRecover)
+	}
+	return others, nil
 }

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
 	"sigs.k8s.io/apiserver-network-proxy/pkg/server"
@@ -32,6 +31,9 @@ type Directory interface {
 
 // Server joins the API server's dials to the nodes' agents.
 type Server struct {
+	// Beside must be served too, or closed.
+	Beside *Beside
+
 	id        string
 	directory Directory
 
@@ -47,7 +49,7 @@ type connection struct {
 
 // New returns a server. id names this controller to the agents.
 func New(id string, directory Directory) *Server {
-	return &Server{id: id, directory: directory, agents: map[string]*connection{}}
+	return &Server{Beside: newBeside(), id: id, directory: directory, agents: map[string]*connection{}}
 }
 
 // Connected reports whether a node's agent is connected.
@@ -60,10 +62,8 @@ func (s *Server) Connected(node string) bool {
 // Serve accepts agents on one listener and the API server on the other, until ctx ends.
 // tlsConfig must hold the server's certificate and the cluster's CA as ClientCAs.
 func (s *Server) Serve(ctx context.Context, agents, apiServer net.Listener, tlsConfig *tls.Config) error {
-	tlsConfig = tlsConfig.Clone()
-	tlsConfig.ClientAuth = tls.RequireAndVerifyClientCert
 	back := grpc.NewServer(
-		grpc.Creds(credentials.NewTLS(tlsConfig)),
+		grpc.Creds(newSplitting(tlsConfig, s.Beside)),
 		// Finds nodes that lost power, and keeps NAT mappings alive.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 15 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),

@@ -65,6 +65,12 @@ func (p Paths) FormatFile() string { return p.data("atoll-format") }
 // ClusterFile records the cluster that a controller belongs to.
 func (p Paths) ClusterFile() string { return p.data("cluster.json") }
 
+// ControllersFile lists the cluster's controllers, for when the API cannot tell.
+func (p Paths) ControllersFile() string { return p.data("controllers.json") }
+
+// Backups holds the scheduled backups, or on a worker the copies of them. A reset leaves it.
+func (p Paths) Backups() string { return p.data("backups") }
+
 // AddressFile remembers the address chosen for this host.
 func (p Paths) AddressFile() string { return p.data("address") }
 
@@ -114,7 +120,7 @@ func (p Paths) EgressConfig() string { return p.data("konnectivity.conf") }
 // Anything else there belongs to someone else.
 func (p Paths) DataEntries() []string {
 	return []string{
-		p.ClusterFile(), p.AddressFile(), p.Bin(), p.PKI(), p.Etcd(), p.DB(), p.Images(), p.Manifests(),
+		p.ClusterFile(), p.ControllersFile(), p.AddressFile(), p.Bin(), p.PKI(), p.Etcd(), p.DB(), p.Images(), p.Manifests(),
 		p.ContainerdRoot(), p.data("kubelet"), p.KubeletKubeconfig(), p.WorkerProfile(), p.EgressConfig(),
 		// The mark comes last, so that a reset which is killed leaves it with what it guards.
 		p.HelmHome(), p.Scratch(), p.RestoreUnfinished(),
@@ -147,6 +153,9 @@ func (p Paths) KineSocket() string { return p.run("kine/kine.sock:2379") }
 
 // TunnelSocket is where the API server enters the tunnel.
 func (p Paths) TunnelSocket() string { return p.run("konnectivity-server/konnectivity-server.sock") }
+
+// AuthorizationConfig tells the API server whom to ask about revoked kubeconfigs.
+func (p Paths) AuthorizationConfig() string { return p.run("authorization/config.yaml") }
 
 // KubeletConfig is the generated KubeletConfiguration.
 func (p Paths) KubeletConfig() string { return p.run("kubelet/config.yaml") }

@@ -85,6 +85,8 @@ func (n *node) Dismiss(ctx context.Context, member rollout.Member) error {
 	return n.run(ctx, n.inDataDir("etcd", "leave", "--peer-address="+member.Seat))
 }
 
+func (n *node) Migrate(ctx context.Context) error { return n.run(ctx, n.inDataDir("etcd", "migrate")) }
+
 func (n *node) Backup(ctx context.Context, archive io.Writer, withImages bool) (warnings []string, err error) {
 	backup := n.inDataDir("backup", "--save-path=-")
 	if !withImages {

@@ -3,9 +3,7 @@ package atoll
 
 import (
 	"context"
-	"crypto/sha256"
 	"debug/buildinfo"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -89,6 +87,9 @@ func (Driver) Settings(config []byte, controller v1beta1.Host) (rollout.Settings
 		Shape:         rollout.Shape{Storage: spec.Storage.Kind(), Pods: spec.Network.PodPrefix(), Services: spec.Network.ServicePrefix()},
 		OnlyOnAddress: spec.API.OnlyBindToAddress, APIPort: uint16(spec.API.Port),
 	}
+	if s.Virtual = spec.Network.ControlPlaneLoadBalancing.Addresses(); s.Storage == k0s.KindEtcd {
+		s.MigratesFrom = k0s.KindSQLite
+	}
 	s.Address, _ = netip.ParseAddr(spec.API.Address)
 	if host, port := spec.API.External(); host != "" {
 		s.External = net.JoinHostPort(host, strconv.Itoa(port))
@@ -113,7 +114,7 @@ func (Driver) InspectBackup(archive io.Reader) (rollout.Backup, error) {
 		return rollout.Backup{}, err
 	}
 	return rollout.Backup{
-		Digest: summary.Digest, ClusterID: clusterID(summary.CACert), Created: summary.Created, Config: summary.Config,
+		Digest: summary.Digest, ClusterID: pki.ClusterID(summary.CACert), Created: summary.Created, Config: summary.Config,
 		Shape: shape(summary.StorageKind(), summary.Network.PodCIDR, summary.Network.ServiceCIDR),
 	}, nil
 }
@@ -121,16 +122,6 @@ func (Driver) InspectBackup(archive io.Reader) (rollout.Backup, error) {
 func shape(storage, podCIDR, serviceCIDR string) rollout.Shape {
 	network := k0s.Network{PodCIDR: podCIDR, ServiceCIDR: serviceCIDR}
 	return rollout.Shape{Storage: storage, Pods: network.PodPrefix(), Services: network.ServicePrefix()}
-}
-
-// clusterID is derived from the key of the cluster's authority, which is the one thing that all its hosts and backups hold.
-func clusterID(caCert []byte) string {
-	cert, err := pki.ParseCert(caCert)
-	if err != nil {
-		return ""
-	}
-	sum := sha256.Sum256(cert.RawSubjectPublicKeyInfo)
-	return hex.EncodeToString(sum[:16])
 }
 
 // LiveConfigDiffers compares the ClusterConfig object with config. One that is still to be seeded will not differ.

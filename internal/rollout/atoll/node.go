@@ -18,6 +18,7 @@ import (
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
 	"atoll.dev/atoll/internal/host/preflight"
 	"atoll.dev/atoll/internal/host/service"
+	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/remote"
 	"atoll.dev/atoll/internal/rollout"
 	"atoll.dev/atoll/internal/rollout/agent"
@@ -75,7 +76,7 @@ func (n *node) Version(ctx context.Context) (string, error) {
 
 func (n *node) ClusterID(ctx context.Context) (string, error) {
 	cert, err := n.output(ctx, remote.Script(`cat "$1/pki/ca.crt"`, n.dataDir).AsRoot())
-	return clusterID([]byte(cert)), err
+	return pki.ClusterID([]byte(cert)), err
 }
 
 func (n *node) Vet(ctx context.Context, s rollout.Setup) (warnings []string, err error) {

@@ -42,7 +42,7 @@ const stateScript = `
 program=$1 data=$2 config=$3 socket=$4
 show() { echo "@$1"; [ ! -f "$2" ] || { sed 's/^/|/' "$2"; echo; }; }
 echo @entries
-for entry in atoll-format restore-unfinished cluster.json etcd/member db/state.db kubelet.conf pki/admin.conf pki/node/node.key; do
+for entry in atoll-format restore-unfinished cluster.json etcd/atoll-resync etcd/member db/state.db kubelet.conf pki/admin.conf pki/node/node.key; do
 	[ ! -e "$data/$entry" ] || echo "$entry"
 done
 show ca "$data/pki/ca.crt"
@@ -129,6 +129,9 @@ func installation(declared v1beta1.Host, state service.State, args daemonArgs, u
 		for _, problem := range daemon.Problems {
 			i.Troubles = append(i.Troubles, problem.Component+": "+problem.Message)
 		}
+		for _, warning := range daemon.Warnings {
+			i.Warnings = append(i.Warnings, warning.Component+": "+warning.Message)
+		}
 	}
 	controller := disk.has("cluster.json", "etcd/member", "db/state.db")
 	switch {
@@ -152,7 +155,7 @@ func installation(declared v1beta1.Host, state service.State, args daemonArgs, u
 }
 
 func readIdentity(i *rollout.Installation, controller bool, disk sections) {
-	i.ClusterID = clusterID(disk.file("ca"))
+	i.ClusterID = pki.ClusterID(disk.file("ca"))
 	address, _, _ := strings.Cut(strings.TrimSpace(string(disk.file("address"))), " ")
 	i.Address, _ = netip.ParseAddr(address)
 	if cert, err := pki.ParseCert(disk.file("node")); err == nil {
@@ -179,7 +182,8 @@ func readIdentity(i *rollout.Installation, controller bool, disk sections) {
 		i.Shape = shape(record.Cluster.Storage, record.Cluster.PodCIDR, record.Cluster.ServiceCIDR)
 	}
 	// What is left of a controller whose datastore is gone cannot carry the cluster on.
-	if local := record.Cluster.Storage == k0s.KindEtcd || record.Cluster.Storage == k0s.KindSQLite; local && record.ClusterID != "" && !disk.has("etcd/member", "db/state.db") {
+	if local := record.Cluster.Storage == k0s.KindEtcd || record.Cluster.Storage == k0s.KindSQLite; local && record.ClusterID != "" &&
+		!disk.has("etcd/member", "etcd/atoll-resync", "db/state.db") {
 		i.Member, i.LostData = false, true
 	}
 }

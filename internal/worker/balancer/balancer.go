@@ -10,18 +10,15 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
 	dialTimeout = 2 * time.Second
 	// A server that failed is tried last for this long.
 	penalty = 30 * time.Second
-	// A connection is dead when it has been silent this long, with data on its way or without.
-	deadAfter = 11 * time.Second
+	// The next server is tried as well when one has not answered within this time.
+	headStart = 500 * time.Millisecond
 	// Await tries for longer than client-go waits for a handshake.
 	defaultPatience = 15 * time.Second
 	redialEvery     = 250 * time.Millisecond
@@ -46,16 +43,7 @@ func New(fallback string) *Balancer {
 		failedAt: map[string]time.Time{},
 		open:     map[*conn]struct{}{},
 		patience: defaultPatience,
-		dialer: net.Dialer{
-			Timeout:         dialTimeout,
-			KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 3},
-			Control: func(_, _ string, c syscall.RawConn) error {
-				return c.Control(func(fd uintptr) {
-					// Without it, only the client's slower pings end a connection that has data in flight.
-					_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(deadAfter.Milliseconds()))
-				})
-			},
-		},
+		dialer:   net.Dialer{Timeout: dialTimeout},
 	}
 }
 
@@ -63,7 +51,13 @@ func New(fallback string) *Balancer {
 func (b *Balancer) Set(servers []string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if slices.Equal(b.servers, servers) {
+		return
+	}
 	b.servers = slices.Clone(servers)
+	for c := range b.open {
+		c.tune(b.hasOtherThan(c.server))
+	}
 }
 
 // Repoint makes server the fallback and servers the list, and closes the connections to all others.
@@ -80,20 +74,6 @@ func (b *Balancer) Repoint(server string, servers []string) {
 
 func (b *Balancer) knows(server string) bool {
 	return server == b.fallback || slices.Contains(b.servers, server)
-}
-
-// conn is a connection that Repoint can find.
-type conn struct {
-	net.Conn
-	balancer *Balancer
-	server   string
-}
-
-func (c *conn) Close() error {
-	c.balancer.mu.Lock()
-	delete(c.balancer.open, c)
-	c.balancer.mu.Unlock()
-	return c.Conn.Close()
 }
 
 // order returns the servers at random, those that failed lately last.
@@ -117,15 +97,45 @@ func (b *Balancer) order() []string {
 
 // Dial connects to the first server that answers.
 func (b *Balancer) Dial(ctx context.Context) (net.Conn, error) {
-	problems := []error{errors.New("no controller answers")}
-	for _, server := range b.order() {
-		c, err := b.dial(ctx, server)
-		if err == nil {
-			return c, nil
+	type outcome struct {
+		conn net.Conn
+		err  error
+	}
+	outcomes, decided := make(chan outcome), make(chan struct{})
+	defer close(decided)
+	servers, problems := b.order(), []error{errors.New("no controller answers")}
+	for begun := 0; len(problems) <= len(servers); {
+		var next <-chan time.Time
+		if begun < len(servers) {
+			go func(server string) {
+				c, err := b.dial(ctx, server)
+				select {
+				case outcomes <- outcome{c, err}:
+				case <-decided:
+					if err == nil {
+						_ = c.Close()
+					}
+				}
+			}(servers[begun])
+			begun, next = begun+1, time.After(headStart)
 		}
-		problems = append(problems, err)
+		select {
+		case o := <-outcomes:
+			if o.err == nil {
+				return o.conn, nil
+			}
+			problems = append(problems, o.err)
+		case <-next:
+			b.blame(servers[begun-1])
+		}
 	}
 	return nil, errors.Join(problems...)
+}
+
+func (b *Balancer) blame(server string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.failedAt[server] = time.Now()
 }
 
 func (b *Balancer) dial(ctx context.Context, server string) (net.Conn, error) {
@@ -142,6 +152,7 @@ func (b *Balancer) dial(ctx context.Context, server string) (net.Conn, error) {
 		return nil, errors.Join(errors.New(server+" is no controller any more"), raw.Close())
 	}
 	c := &conn{Conn: raw, balancer: b, server: server}
+	c.tune(b.hasOtherThan(server))
 	delete(b.failedAt, server)
 	b.open[c] = struct{}{}
 	return c, nil

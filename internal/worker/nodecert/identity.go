@@ -15,6 +15,7 @@ import (
 	"atoll.dev/atoll/internal/host/account"
 	"atoll.dev/atoll/internal/host/durable"
 	"atoll.dev/atoll/internal/pki"
+	"atoll.dev/atoll/internal/pki/rotation"
 )
 
 // Files names the parts of an identity below a node's PKI directory.
@@ -107,5 +108,5 @@ func (f Files) JoinedAt() string {
 // Current reports whether the certificate in path is for subject and needs no renewal.
 func (id Identity) Current(path string, subject pki.Subject) bool {
 	cert, err := pki.ReadCert(path)
-	return err == nil && pki.Current(cert, subject, id.Key) && cert.Issuer.CommonName != subject.Name
+	return err == nil && pki.Current(cert, subject, id.Key) && cert.Issuer.CommonName != subject.Name && !rotation.Host(filepath.Dir(id.CA)).Outdates(cert)
 }

@@ -1,0 +1,136 @@
+package datastore
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"atoll.dev/atoll/internal/controlplane/membership"
+	"atoll.dev/atoll/internal/host/durable"
+	"atoll.dev/atoll/internal/host/wipe"
+)
+
+// Seat is a member's place in one etcd cluster.
+type Seat struct {
+	// ClusterID is learnt from a peer that still counts the member as one.
+	ClusterID string `json:"clusterID,omitempty"`
+	MemberID  string `json:"memberID"`
+	Name      string `json:"name"`
+	PeerURL   string `json:"peerURL"`
+}
+
+// ErrNoSeat says that a controller asks for a place in an etcd that it is no member of.
+var ErrNoSeat = errors.New("it is no member of this etcd")
+
+// Spare returns the seat with the cluster's ID, if the others can do without that member for now. It changes nothing.
+func (m *Members) Spare(ctx context.Context, seat Seat) (Seat, error) {
+	list, clusterID, err := m.surveyWithID(ctx)
+	if err != nil {
+		return seat, err
+	}
+	i := slices.IndexFunc(list.Members, func(member membership.Member) bool { return member.ID == seat.MemberID && !member.Local })
+	if i < 0 {
+		return seat, ErrNoSeat
+	}
+	seat.ClusterID = clusterID
+	return seat, list.CheckLeave(list.Members[i])
+}
+
+// Reseat replaces a stopped member with a learner at the same place, and returns the members as name=url. Asking again does no harm.
+func (m *Members) Reseat(ctx context.Context, seat Seat) ([]string, error) {
+	list, clusterID, err := m.surveyWithID(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if clusterID != seat.ClusterID {
+		return nil, ErrNoSeat
+	}
+	for _, member := range list.Members {
+		// The second is what an earlier try has left.
+		if !member.Reachable && (member.ID == seat.MemberID || member.PeerURL == seat.PeerURL && member.Name == seat.Name) {
+			if err := m.Remove(ctx, list, member); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return m.Add(ctx, seat.Name, seat.PeerURL)
+}
+
+func (m *Members) surveyWithID(ctx context.Context) (list membership.List, clusterID string, err error) {
+	if list, err = m.Confirmed(ctx); err != nil {
+		return list, "", err
+	}
+	m.peers.probe(ctx, list.Members)
+	status, err := m.client.Status(ctx, EtcdURL)
+	if err != nil {
+		return list, "", err
+	}
+	return list, formatID(status.Header.ClusterId), nil
+}
+
+// Resync is noted on disk from when the peers agree to replace this member until its successor votes.
+type Resync struct {
+	Seat Seat `json:"seat"`
+	// SetAside says that what is in the member's directory now came from the peers.
+	SetAside bool `json:"setAside,omitempty"`
+}
+
+func (e Etcd) resyncMark() string { return filepath.Join(e.Dir, "atoll-resync") }
+
+// Resyncing returns the note, if there is one.
+func (e Etcd) Resyncing() (r Resync, ok bool) {
+	data, err := os.ReadFile(e.resyncMark())
+	ok = err == nil && json.Unmarshal(data, &r) == nil
+	return r, ok
+}
+
+// NoteResync stores the note.
+func (e Etcd) NoteResync(r Resync) error {
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	return durable.WriteFile(e.resyncMark(), data, 0o600)
+}
+
+// EndResync removes the note.
+func (e Etcd) EndResync() error { return durable.Remove(e.resyncMark()) }
+
+// DamagedDir is where the last damaged data stays.
+func (e Etcd) DamagedDir() string { return e.memberDir() + ".damaged" }
+
+// SetAside empties the member's directory, and keeps the damaged data in place of any from an earlier time.
+func (e Etcd) SetAside(ctx context.Context, r Resync) error {
+	for _, dir := range e.dataDirs() {
+		if _, err := os.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if r.SetAside {
+			if err := wipe.Tree(ctx, dir); err != nil {
+				return err
+			}
+		} else if err := setAside(ctx, dir, ".damaged"); err != nil {
+			return err
+		}
+	}
+	r.SetAside = true
+	return e.NoteResync(r)
+}
+
+func (e Etcd) dataDirs() []string {
+	if wal := e.setting("wal-dir"); wal != "" {
+		return []string{wal, e.memberDir()}
+	}
+	return []string{e.memberDir()}
+}
+
+func setAside(ctx context.Context, path, suffix string) error {
+	if err := wipe.Tree(ctx, path+suffix); err != nil {
+		return err
+	}
+	return rename(path, path+suffix)
+}

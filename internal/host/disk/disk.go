@@ -1,0 +1,50 @@
+// Package disk tells how much room a file system has left.
+package disk
+
+import (
+	"fmt"
+	"math"
+
+	"golang.org/x/sys/unix"
+)
+
+// Reserve is the room below which a disk counts as full: etcd takes this much at once for its log.
+const Reserve = 64 << 20
+
+// Free returns the bytes that any user may still write at path.
+func Free(path string) (int64, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(path, &stat); err != nil {
+		return 0, fmt.Errorf("%s: %w", path, err)
+	}
+	// Some file systems, such as ramfs, give no size.
+	if stat.Blocks == 0 {
+		return math.MaxInt64, nil
+	}
+	return int64(stat.Bavail) * int64(stat.Bsize), nil //nolint:unconvert // The type differs between architectures.
+}
+
+// Check names the first of the paths that is on a full disk. It passes over those that do not exist.
+func Check(paths ...string) error {
+	for _, path := range paths {
+		if free, err := Free(path); err == nil && free < Reserve {
+			return fmt.Errorf("the disk of %s is full, with %d MiB left; make room there, and the node goes on by itself", path, free>>20)
+		}
+	}
+	return nil
+}
+
+// Same reports whether two paths that exist are on one file system.
+func Same(a, b string) bool {
+	var first, second unix.Stat_t
+	return unix.Stat(a, &first) == nil && unix.Stat(b, &second) == nil && first.Dev == second.Dev
+}
+
+// CheckRoom fails unless size more bytes at path would leave twice the Reserve.
+func CheckRoom(path string, size int64) error {
+	free, err := Free(path)
+	if lacking := size + 2*Reserve - free; err == nil && lacking > 0 {
+		return fmt.Errorf("the disk of %s is too full; free %d MiB there", path, lacking>>20+1)
+	}
+	return err
+}
