@@ -54,6 +54,7 @@ func TestRedactConfig(t *testing.T) {
 	got := string(RedactConfig([]byte(GeneratedHeader + `spec:
   storage: {kine: {dataSource: "mysql://kine:HIDDEN@tcp(db:3306)/kine"}}
   network: {controlPlaneLoadBalancing: {keepalived: {vrrpInstances: [{authPass: HIDDEN}]}}}
+  backup: {copies: {s3: {secretAccessKey: HIDDEN}}}
   extensions:
     helm:
       repositories: [{url: "https://HIDDEN@charts.example", password: HIDDEN}]

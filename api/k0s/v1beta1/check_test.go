@@ -29,6 +29,7 @@ var (
 	keepalived = within("network: {controlPlaneLoadBalancing: {enabled: true, keepalived: {_}}}")
 	vrrp       = within(keepalived("vrrpInstances: [{_}]"))
 	validVRRP  = within(vrrp("virtualIPs: [192.0.2.9/24], authPass: a, _"))
+	besideVRRP = within(keepalived("vrrpInstances: [{virtualIPs: [192.0.2.9/24], authPass: a}], _"))
 	virtual    = within(keepalived("virtualServers: [{ipAddress: 192.0.2.9, _}]"))
 	kubelet    = within("workerProfiles: [{name: a, values: {_}}]")
 	helm       = within("extensions: {helm: {_}}")
@@ -57,7 +58,7 @@ func TestRefusals(t *testing.T) {
 		{"api: {port: 7443}", "api.port", "apiServerBindPort"},
 		{"konnectivity: {agentPort: 2380}", "agentPort", "reserved for etcd"},
 		{proxy("healthzBindAddress: '0.0.0.0:10249'"), "healthzBindAddress", "also that of"},
-		{keepalived("userSpaceProxyBindPort: 6443"), "userSpaceProxyBindPort", "also that of spec.api.port"},
+		{keepalived("userSpaceProxyBindPort: 65536"), "userSpaceProxyBindPort", "out of range"},
 
 		{"scheduler: {extraArgs: {--v: 2}}", "extraArgs.--v", "without leading dashes"},
 		{"controllerManager: {extraArgs: {v=2: }}", "extraArgs.v...", "not a flag name"},
@@ -125,6 +126,9 @@ func TestRefusals(t *testing.T) {
 		{vrrp("virtualIPs: [192.0.2.9/24], authPass: 123456789"), "authPass", "too long"},
 		{validVRRP("virtualRouterID: 256"), "virtualRouterID", "out of range"},
 		{validVRRP("virtualRouterID: 52}, {virtualIPs: [192.0.2.8/24], authPass: a"), "[1].virtualRouterID", "already used"},
+		{validVRRP("}, {virtualIPs: [192.0.2.9/32], authPass: a"), "[1].virtualIPs[0]", "already used"},
+		{"api: {address: 192.0.2.9}, " + validVRRP(""), "virtualIPs[0]", "already used by spec.api.address"},
+		{vrrp("authPass: a, virtualIPs: [10.244.0.9/24]"), "virtualIPs[0]", "inside spec.network.podCIDR"},
 		{validVRRP("advertIntervalSeconds: -1"), "advertIntervalSeconds", "out of range"},
 		{validVRRP("unicastPeers: [192.0.2.1]"), "unicastSourceIP", "required"},
 		{validVRRP("unicastPeers: [192.0.2.1], unicastSourceIP: 192.0.2.1"), "unicastPeers[0]", "only the other"},
@@ -194,6 +198,9 @@ func TestQuietlyAccepted(t *testing.T) {
 		proxy("mode: ipvs, ipvs: {strictARP: true}, iptables: {masqueradeAll: true}, metricsBindAddress: 127.0.0.1"),
 		proxy("disabled: true, mode: iptables") + ", api: {port: 10249}",
 		router("hairpinMode: true"),
+		validVRRP(""),
+		// Nothing listens on the default userSpaceProxyBindPort.
+		"api: {port: 6444}, " + validVRRP("unicastSourceIP: 192.0.2.1, unicastPeers: [192.0.2.2]"),
 		nodeLocal("enabled: true, envoyProxy: {apiServerBindPort: 7000}"),
 		kubelet("featureGates: {SeccompDefault: yes}, logging: {flushFrequency: 5s}, reservedMemory: [{numaNode: 0, limits: {memory: 1Gi}}]"),
 	} {

@@ -64,6 +64,13 @@ func TestNotices(t *testing.T) {
 		{nodeLocal("traefik: {apiServerBindPort: 1}"), "traefik.apiServerBindPort", "envoyProxy"},
 		{nodeLocal("envoyProxy: {konnectivityServerBindPort: 1}"), "konnectivityServerBindPort", "no effect"},
 		{nodeLocal("envoyProxy: {image: {image: mine}}"), "envoyProxy.image", "without images"},
+
+		{keepalived(""), "vrrpInstances", "no controller holds a virtual IP"},
+		{validVRRP("addressLabel: 1"), "addressLabel", "IPv6"},
+		{besideVRRP("userSpaceProxyBindPort: 6443"), "userSpaceProxyBindPort", "answers there itself"},
+		{besideVRRP("virtualServers: [{ipAddress: 192.0.2.9}]"), "virtualServers", "certificate"},
+		{besideVRRP("configTemplateVRRP: /a"), "configTemplateVRRP", "no keepalived"},
+		{besideVRRP("configTemplateVS: /a"), "configTemplateVS", "no keepalived"},
 	})
 }
 
@@ -72,7 +79,7 @@ func TestUnsupported(t *testing.T) {
 		{dualStack("IPv6podCIDR: 'fd00::/108', IPv6serviceCIDR: 'fd01::/108'"), "dualStack.enabled", "dual stack"},
 		{"api: {address: '2001:db8::1'}", "api.address", "IPv6"},
 		{"storage: {etcd: {peerAddress: '2001:db8::1'}}", "peerAddress", "IPv6"},
-		{validVRRP(""), "controlPlaneLoadBalancing.enabled", "virtual IPs"},
+		{vrrp("authPass: a, virtualIPs: ['2001:db8::9/64']"), "virtualIPs[0]", "IPv6"},
 		{helm("repositories: [{name: a, url: 'oci://a'}]"), "repositories", "Helm"},
 		{chart("version: 1.10"), "charts", "Helm"},
 		{"extensions: {storage: {type: openebs_local_storage}}", "storage.type", "storage extension"},

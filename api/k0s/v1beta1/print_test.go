@@ -35,6 +35,8 @@ func TestProblemsHoldNoSecrets(t *testing.T) {
 		"extensions: {helm: {repositories: [{name: a, url: 'u:hunter2@h'}]}}",
 		"extensions: {helm: {charts: [{name: a, chartname: a, namespace: a, values: 'a: *hunter2'}]}}",
 		vrrp("virtualIPs: [192.0.2.9/24], authPass: hunter2hunter2"),
+		backup("encryptTo: [AGE-SECRET-KEY-hunter2]"),
+		s3At("https://u:hunter2@h"),
 	} {
 		problems := problemsOf("spec: {" + spec + "}")
 		if len(problems) == 0 || strings.Contains(fmt.Sprint(problems), "hunter2") {

@@ -22,6 +22,9 @@ spec:
       keepalived:
         vrrpInstances:
         - {virtualIPs: [192.0.2.100/24], authPass: hunter2}
+  backup:
+    copies:
+      s3: {endpoint: "https://s3.example.com", bucket: backups, accessKeyID: me, secretAccessKey: hunter2}
   extensions:
     helm:
       repositories:
