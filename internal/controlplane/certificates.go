@@ -10,6 +10,7 @@ import (
 
 	"atoll.dev/atoll/internal/host/account"
 	"atoll.dev/atoll/internal/host/address"
+	"atoll.dev/atoll/internal/host/durable"
 	"atoll.dev/atoll/internal/pki"
 )
 
@@ -79,6 +80,12 @@ func (p *Plane) issueCertificates() error {
 		if c.authority == p.authorities.Etcd {
 			lifetime = p.spec.Storage.Etcd.CA.CertificatesExpireAfter
 		}
+		// After a rotation, which happens only at a start, the key in an old kubeconfig must fit no new certificate.
+		if cert, err := pki.ReadCert(p.pki.Pair(c.name).Cert); err == nil && cert.CheckSignatureFrom(c.authority.Cert) != nil {
+			if err := durable.Remove(p.pki.Pair(c.name).Key); err != nil {
+				return err
+			}
+		}
 		if err := c.authority.Ensure(p.pki.Pair(c.name), c.subject, lifetime.Duration, c.owner); err != nil {
 			return err
 		}
@@ -106,5 +113,5 @@ func writeKubeconfig(path string, kubeconfig pki.Kubeconfig, owner account.Accou
 // RenewalInterval looks several times during the last third of a certificate's life.
 func (p *Plane) RenewalInterval() time.Duration {
 	shortest := min(p.spec.API.CA.CertificatesExpireAfter.Duration, p.spec.Storage.Etcd.CA.CertificatesExpireAfter.Duration)
-	return max(time.Second, min(time.Hour, shortest/10))
+	return max(time.Second, min(time.Hour, shortest/30))
 }

@@ -16,25 +16,27 @@ import (
 // PlanRecovery returns the members that a recovery from this controller would remove, or else why there must be none.
 func PlanRecovery(ctx context.Context, paths layout.Paths) ([]membership.Member, error) {
 	_, removed := datastore.Removed(paths.Etcd())
-	_, resyncing := datastore.Etcd{Dir: paths.Etcd()}.Resyncing()
+	resync, _ := datastore.Etcd{Dir: paths.Etcd()}.Resyncing()
 	switch r := readRecord(paths); {
 	case r.Shape.Storage != v1beta1.KindEtcd:
 		return nil, fmt.Errorf("%s holds no controller with an etcd of its own; run the command on the controller that has survived", paths.Data)
 	case removed:
 		return nil, datastore.ErrRemoved
-	case resyncing || r.ClusterID == "":
+	case resync.SetAside || r.ClusterID == "":
 		return nil, errors.New("this controller has no whole copy of the objects; recover from another, or restore a backup")
 	}
 	var list membership.List
+	var remembered bool
 	err := datastore.WithMembers(keys.Dir(paths.PKI()), func(members *datastore.Members) (err error) {
 		// After a restart without a quorum, etcd answers no client.
 		if list, err = members.Survey(ctx); err != nil {
-			list = readKnown(paths).members()
+			list, remembered = readKnown(paths).members(), true
 			members.Probe(ctx, list.Members)
 		}
 		return nil
 	})
-	if err != nil {
+	// A second controller that died just as it got its vote is in no record.
+	if err != nil || remembered && len(list.Members) == 1 {
 		return nil, err
 	}
 	return list.CheckRecovery()
@@ -68,7 +70,7 @@ func (p *Plane) recoverAlone(ctx context.Context, g *supervise.Group) error {
 	}
 	g.Log.Warn("making this controller the only member of etcd")
 	if err := p.etcd().Recover(ctx, g); err != nil {
-		return fmt.Errorf("recover etcd: %w", err)
+		return fmt.Errorf("recover etcd: %w\nif this controller's data is damaged, run `atoll reset` here, and recover from another or restore a backup", err)
 	}
 	return nil
 }

@@ -17,40 +17,38 @@ const resyncComponent = "etcd-resync"
 
 // mendOrRefuse is for a member whose files are cut short or missing.
 func (p *Plane) mendOrRefuse(fault error) error {
-	_, resyncing := p.etcd().Resyncing()
-	if resyncing {
-		return nil
-	}
 	// With nothing there at all, a disk may merely not be mounted.
-	if fault != nil && p.etcd().HasData() && len(p.known().withSeats()) > 2 {
+	if _, resyncing := p.etcd().Resyncing(); resyncing || p.etcd().HasData() && len(p.known().withSeats()) > 2 {
 		p.lostFiles = fault
 		return nil
 	}
 	return fault
 }
 
-// askToBeReplaced notes a resync, once a peer has said that the others can do without this member.
-func (p *Plane) askToBeReplaced(ctx context.Context, sign error) error {
-	known := p.known()
-	if seats := len(known.withSeats()); seats < 3 {
-		fix := "restore a backup, such as the newest in " + cmp.Or(p.spec.Backup.Directory, p.Paths.Backups())
-		if seats == 2 {
-			fix = "run `atoll etcd recover` on the other controller, then reset this one and join it again"
+func (p *Plane) seat() datastore.Seat {
+	return datastore.Seat{MemberID: p.known().self().EtcdMember, Name: p.etcd().MemberName(), PeerURL: p.etcd().PeerURL()}
+}
+
+// askToBeReplaced has a peer trade this member for a learner. The note comes first, so that the removal is not taken for an operator's.
+func (p *Plane) askToBeReplaced(ctx context.Context) (initialCluster []string, err error) {
+	note, noted := p.etcd().Resyncing()
+	if !noted {
+		note.Seat = p.seat()
+		if err := p.etcd().NoteResync(note); err != nil {
+			return nil, err
 		}
-		return fmt.Errorf("this controller's etcd seems damaged (%w); %s", sign, fix)
 	}
-	seat := datastore.Seat{MemberID: known.self().EtcdMember, Name: p.etcd().MemberName(), PeerURL: p.etcd().PeerURL()}
-	err := p.askPeers(func(peer joinapi.Peer) error {
-		spared, err := peer.Spare(ctx, seat)
-		if err != nil {
-			return err
-		}
-		return p.etcd().NoteResync(datastore.Resync{Seat: spared})
+	note.Seat.PeerURL = p.etcd().PeerURL()
+	err = p.askPeers(func(peer joinapi.Peer) (err error) {
+		initialCluster, err = peer.Reseat(ctx, note.Seat)
+		return err
 	})
-	if err != nil {
-		return fmt.Errorf("this controller's etcd seems damaged (%w), and is fetched anew once the other controllers can do without it: %w", sign, err)
+	if errors.Is(err, datastore.ErrNoSeat) {
+		return nil, supervise.Permanent(errors.Join(datastore.ErrRemoved, datastore.MarkRemoved(p.Paths.Etcd(), p.spec.Storage.Etcd.PeerAddress)))
+	} else if err != nil {
+		return nil, fmt.Errorf("it is fetched anew once the other controllers can do without it: %w", err)
 	}
-	return nil
+	return initialCluster, nil
 }
 
 // askPeers calls ask with one other controller after the other, until it succeeds.
@@ -71,31 +69,30 @@ func (p *Plane) askPeers(ask func(joinapi.Peer) error) error {
 
 // resync gives up this member for a new one that fetches everything from its peers. No data moves before they have removed it.
 func (p *Plane) resync(ctx context.Context, g *supervise.Group) error {
-	if p.lostFiles != nil {
-		if err := g.Until(ctx, resyncComponent, func(ctx context.Context) error { return p.askToBeReplaced(ctx, p.lostFiles) }); err != nil {
-			return err
-		}
-	}
 	note, due := p.etcd().Resyncing()
-	if !due {
+	if !due && p.lostFiles == nil {
 		return nil
 	}
-	note.Seat.PeerURL = p.etcd().PeerURL()
-	if err := g.Until(ctx, resyncComponent, func(ctx context.Context) error {
-		if err := p.askPeers(func(peer joinapi.Peer) (err error) {
-			p.record.EtcdInitialCluster, err = peer.Reseat(ctx, note.Seat)
+	var initialCluster []string
+	if err := g.Until(ctx, resyncComponent, func(ctx context.Context) (err error) {
+		initialCluster, err = p.askToBeReplaced(ctx)
+		switch {
+		case err == nil || supervise.IsPermanent(err):
 			return err
-		}); err != nil {
-			return fmt.Errorf("this controller's etcd was damaged, and is to be fetched anew from the others: %w", err)
+		case note.SetAside || p.lostFiles != nil:
+			return fmt.Errorf("this controller's etcd is damaged, and %w", err)
 		}
+		// The old member may still work, and the others may need its vote.
 		return nil
-	}); err != nil {
+	}); err != nil || initialCluster == nil {
 		return err
 	}
 	g.Log.Warn("fetching etcd anew from the other controllers", "damaged data", p.etcd().DamagedDir())
+	p.record.EtcdInitialCluster = initialCluster
 	if err := p.saveRecord(); err != nil {
 		return err
 	}
+	note, _ = p.etcd().Resyncing()
 	return p.etcd().SetAside(ctx, note)
 }
 
@@ -106,12 +103,34 @@ func (p *Plane) watchForDamage(g *supervise.Group, damage *datastore.Damage) {
 		if sign == nil {
 			return nil
 		}
-		if _, noted := p.etcd().Resyncing(); !noted {
-			if err := p.askToBeReplaced(ctx, sign); err != nil {
-				return err
-			}
+		var err error
+		_, noted := p.etcd().Resyncing()
+		switch seats := len(p.known().withSeats()); {
+		case noted || seats > 2:
+			_, err = p.askToBeReplaced(ctx)
+		case seats == 2:
+			err = errors.New("you must run `atoll etcd recover` on the other controller, then reset this one and join it again")
+		default:
+			err = errors.New("you must restore a backup, such as the newest in " + cmp.Or(p.spec.Backup.Directory, p.Paths.Backups()))
+		}
+		if err != nil && !supervise.IsPermanent(err) {
+			return fmt.Errorf("this controller's etcd seems damaged (%w), and %w", sign, err)
 		}
 		g.StartOver(fmt.Sprintf("this controller's etcd is damaged (%v)", sign))
 		return nil
 	}})
+}
+
+// announceMove has a peer correct this member's address, for as long as ctx lasts. A member that has
+// been away for long needs a snapshot before it can do that itself, and snapshots go to the old address.
+func (p *Plane) announceMove(ctx context.Context, g *supervise.Group) {
+	if was := p.known().self().EtcdPeer; was == "" || was == p.etcd().PeerURL() || !p.HasPeers() {
+		return
+	}
+	_ = g.Until(ctx, "etcd-address", func(ctx context.Context) error {
+		if err := p.askPeers(func(peer joinapi.Peer) error { return peer.Move(ctx, p.seat()) }); err != nil {
+			return fmt.Errorf("cannot tell the other controllers of this one's new address: %w", err)
+		}
+		return nil
+	})
 }

@@ -38,11 +38,14 @@ func (p *Plane) startEtcd(ctx context.Context, g *supervise.Group) error {
 	p.members = members
 	etcd.WatchFate(g, process, damage)
 	p.watchForDamage(g, damage)
-	note, _ := etcd.Resyncing()
+	starting, started := context.WithCancel(ctx)
+	defer started()
+	g.Go(func(context.Context) { p.announceMove(starting, g) })
 	if err := process.Ready(ctx); err != nil {
 		return err
 	}
-	if note.SetAside {
+	// Either the new member works, or the old one does after all.
+	if damage.Sign() == nil {
 		if err := etcd.EndResync(); err != nil {
 			return err
 		}

@@ -19,6 +19,7 @@ import (
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/controlplane"
 	"atoll.dev/atoll/internal/host/address"
+	"atoll.dev/atoll/internal/host/durable"
 	"atoll.dev/atoll/internal/host/preflight"
 	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/pki/token"
@@ -93,7 +94,9 @@ func (d *daemon) startController(ctx context.Context, c ControllerOptions) error
 	if c.runsPods() {
 		err = d.startControllerWithNode(ctx, plane, c, cmp.Or(d.nodeIP, addr))
 	} else {
-		err = plane.Start(ctx, d.group)
+		// Nothing would renew those of a node that once ran here.
+		left := nodecert.FilesIn(d.Worker.Paths.PKI())
+		err = errors.Join(durable.Remove(left.Client.Cert), durable.Remove(left.Serving.Cert), plane.Start(ctx, d.group))
 	}
 	if err != nil {
 		return err

@@ -12,9 +12,11 @@ import (
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/controlplane"
 	"atoll.dev/atoll/internal/controlplane/keys"
+	"atoll.dev/atoll/internal/health"
 	"atoll.dev/atoll/internal/host/clock"
 	"atoll.dev/atoll/internal/host/disk"
 	"atoll.dev/atoll/internal/pki"
+	"atoll.dev/atoll/internal/pki/rotation"
 	"atoll.dev/atoll/internal/profile"
 	"atoll.dev/atoll/internal/supervise"
 )
@@ -68,6 +70,13 @@ func (d *daemon) watchCertificates() {
 		infos = slices.DeleteFunc(infos, func(info pki.Info) bool { return !keys.InUse(info.File) || starting && !info.Authority })
 		starting = false
 		return pki.CheckExpiry(infos, time.Now())
+	}})
+	d.group.Loop(supervise.Loop{Name: "authority-rotation", Every: 20 * time.Second, Run: func(context.Context) error {
+		plan, err := rotation.Host(dir).Stored()
+		if plan != nil {
+			err = fmt.Errorf("the authorities are being replaced (phase: %s); if `atoll cluster rotate-ca` has ended, run it again to finish", plan.Phase)
+		}
+		return health.Warning(err)
 	}})
 }
 

@@ -2,6 +2,7 @@ package nodeapi
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/tls"
@@ -22,6 +23,23 @@ type Client struct {
 	// Address is the host:port of its tunnel.
 	Address string
 	TLS     *tls.Config
+
+	kept *http.Transport
+}
+
+func (c Client) transport() *http.Transport {
+	const silence = 10 * time.Second
+	return cmp.Or(c.kept, &http.Transport{
+		TLSClientConfig: c.TLS, DisableKeepAlives: true, DialContext: (&net.Dialer{Timeout: 3 * time.Second}).DialContext,
+		TLSHandshakeTimeout: silence, ResponseHeaderTimeout: silence,
+	})
+}
+
+// OnOneConnection returns a client whose requests all reach the same controller, even behind a balancer.
+func (c Client) OnOneConnection() (_ Client, hangUp func()) {
+	c.kept = c.transport()
+	c.kept.DisableKeepAlives, c.kept.MaxConnsPerHost = false, 1
+	return c, c.kept.CloseIdleConnections
 }
 
 // ErrNoOffer says that the controller has no backup for this node.
@@ -33,11 +51,7 @@ func (c Client) do(ctx context.Context, method, path string, body []byte) (io.Re
 	if err != nil {
 		return nil, err
 	}
-	const silence = 10 * time.Second
-	response, err := (&http.Transport{
-		TLSClientConfig: c.TLS, DisableKeepAlives: true, DialContext: (&net.Dialer{Timeout: 3 * time.Second}).DialContext,
-		TLSHandshakeTimeout: silence, ResponseHeaderTimeout: silence,
-	}).RoundTrip(request)
+	response, err := c.transport().RoundTrip(request)
 	if err != nil {
 		return nil, fmt.Errorf("ask %s: %w", c.Address, err)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"regexp"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -11,12 +12,15 @@ import (
 	"atoll.dev/atoll/internal/backup/series"
 )
 
+// unfinished matches what a power cut leaves of a file, and captures its name.
+var unfinished = regexp.MustCompile(`^\.(.+)\.\d+\.tmp$`)
+
 // settleBackups deletes the scheduled backups if asked to, and else says that they stay. Their names prove them to be atoll's.
 func (n *node) settleBackups() error {
 	dir := series.Dir(n.Paths.Backups())
 	entries, _ := os.ReadDir(string(dir))
 	entries = slices.DeleteFunc(entries, func(entry fs.DirEntry) bool {
-		_, scheduled := series.Parse(entry.Name())
+		_, scheduled := series.Parse(unfinished.ReplaceAllString(entry.Name(), "$1"))
 		return !scheduled
 	})
 	if len(entries) > 0 && !n.PurgeBackups {

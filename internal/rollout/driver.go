@@ -64,8 +64,8 @@ type Node interface {
 	Hold(ctx context.Context, limit time.Duration) (release func(), err error)
 	// Repoint tells a worker of a controller that it does not know.
 	Repoint(ctx context.Context, api string) error
-	// Wipe removes the node and all that Install wrote.
-	Wipe(context.Context) error
+	// Wipe removes the node and all that Install wrote. It returns the directory of the scheduled backups, if any stay.
+	Wipe(ctx context.Context, purgeBackups bool) (backups string, err error)
 
 	Controller
 }

@@ -59,7 +59,7 @@ func (s *session) resetHost(ctx context.Context, h *HostFacts) error {
 	if err := s.stopForGood(ctx, h); err != nil {
 		return err
 	}
-	if err := s.wipe(ctx, h); err != nil {
+	if err := s.wipe(ctx, h, false); err != nil {
 		return err
 	}
 	s.Report.Idle(h.Label(), "wiped")

@@ -69,7 +69,7 @@ func (r *rotationRun) run(ctx context.Context) error {
 	if err := r.findPlan(ctx); err != nil {
 		return err
 	}
-	first, stopped := rotation.Trust, r.plan.OldExpired(time.Now())
+	first, stopped := rotation.Trust, r.plan.OldExpired(time.Now()) && !r.allSigned(ctx)
 	if stopped {
 		r.Report.Notice("", "an authority has expired, so the cluster is down, and all phases are taken at once")
 		first, r.Until = rotation.Retire, rotation.Retire
@@ -94,6 +94,14 @@ func (r *rotationRun) run(ctx context.Context) error {
 		return nil
 	}
 	return r.finish(ctx)
+}
+
+// allSigned reports whether no host depends on the old authorities any more.
+func (r *rotationRun) allSigned(ctx context.Context) bool {
+	return !slices.ContainsFunc(slices.Concat(r.controllers, r.workers), func(h *HostFacts) bool {
+		phase, err := r.on(h).RotationReached(ctx, r.plan.ForWorker())
+		return err != nil || phase < rotation.Sign
+	})
 }
 
 // survey refuses to go on unless every host is a member: one that is left out would be locked out.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -117,7 +118,9 @@ func (r *run) remove(ctx context.Context, h *HostPlan) error {
 		}
 	}
 	if wipes {
-		if err := r.wipe(ctx, h.HostFacts); err != nil {
+		// A host that leaves must not keep the keys of a cluster that lives on. During a restore, its backups may still be wanted.
+		livesOn := slices.ContainsFunc(r.cluster().Spec.Hosts, func(other v1beta1.Host) bool { return !other.Reset })
+		if err := r.wipe(ctx, h.HostFacts, livesOn && r.Restore == nil); err != nil {
 			return err
 		}
 	}
@@ -135,11 +138,13 @@ func (s *session) stopForGood(ctx context.Context, h *HostFacts) error {
 	return l.Stop(ctx)
 }
 
-func (s *session) wipe(ctx context.Context, h *HostFacts) error {
+func (s *session) wipe(ctx context.Context, h *HostFacts, purgeBackups bool) error {
 	s.Report.Doing(h.Label(), "wiping")
 	l := s.link(h)
-	if err := l.Wipe(ctx); err != nil {
+	if backups, err := l.Wipe(ctx, purgeBackups); err != nil {
 		return err
+	} else if backups != "" {
+		s.Report.Notice(h.Label(), "the scheduled backups in "+backups+" stay, and hold the cluster's keys; delete them when they are no longer needed")
 	}
 	if err := removeTraces(ctx, l.conn, h.stagingPath()); err != nil {
 		return err

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
+
 	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/clusterfile"
 )
@@ -66,6 +68,21 @@ func texts(config *v1beta1.ClusterConfig) (found []string) {
 			found = append(found, text)
 		}
 	}
+}
+
+// scrubValues searches each value of a YAML text as it was before folding and quoting, which can split a secret.
+func (s *scrubber) scrubValues(text string) string {
+	var root yaml.Node
+	if yaml.Unmarshal([]byte(text), &root) != nil || root.IsZero() {
+		return text
+	}
+	for nodes := []*yaml.Node{&root}; len(nodes) > 0; nodes = append(nodes[1:], nodes[0].Content...) {
+		if clean := s.scrub(nodes[0].Value); clean != nodes[0].Value {
+			nodes[0].SetString(clean)
+		}
+	}
+	clean, _ := yaml.Marshal(&root)
+	return string(clean)
 }
 
 func (s *scrubber) scrub(text string) string {

@@ -82,6 +82,9 @@ func (n *node) pack(parts []part, texts []string) ([]byte, error) {
 	zip, now := gzip.NewWriter(&bundle), time.Now()
 	archive := tar.NewWriter(zip)
 	for i, p := range parts {
+		if strings.HasSuffix(p.name, ".yaml") {
+			texts[i] = n.scrubber.scrubValues(texts[i])
+		}
 		// Everything passes here, whatever has been done to it before.
 		text := n.scrubber.scrub(texts[i])
 		if text == "" {

@@ -45,6 +45,8 @@ func (w *Worker) keepBackups(g *supervise.Group, credential *tls.Config) {
 func keepBackup(ctx context.Context, controller nodeapi.Client, dir series.Dir) error {
 	ctx, cancel := context.WithTimeout(ctx, backupLimit)
 	defer cancel()
+	controller, hangUp := controller.OnOneConnection()
+	defer hangUp()
 	offer, err := controller.Offer(ctx)
 	if err == nil {
 		err = store(ctx, controller, offer, dir)

@@ -159,7 +159,14 @@ func (s *Scheduler) take(ctx context.Context, b series.Backup) error {
 			size += info.Size()
 		}
 	}
-	if err := errors.Join(disk.CheckRoom(s.paths.Data, 2*size), os.MkdirAll(string(s.local), 0o700)); err != nil {
+	if err := os.MkdirAll(string(s.local), 0o700); err != nil {
+		return err
+	}
+	err := disk.CheckRoom(s.paths.Data, size)
+	if disk.Same(string(s.local), s.paths.Data) {
+		err = s.local.MakeRoom(ctx, b, 2*size)
+	}
+	if err != nil {
 		return err
 	}
 	options := take.Options{Paths: s.paths, NoImages: true, Recipients: s.recipients, Warn: func(message string) { s.log.Warn(message) }}

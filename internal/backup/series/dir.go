@@ -51,6 +51,14 @@ func (d Dir) Put(ctx context.Context, name string, content io.Reader, size int64
 	if !ok {
 		return fmt.Errorf("%.100q is no name of a scheduled backup", name)
 	}
+	if err := d.MakeRoom(ctx, b, size); err != nil {
+		return err
+	}
+	return detached(ctx, func() error { return durable.Copy(d.Path(name), content, 0o600) })
+}
+
+// MakeRoom fails unless size bytes fit. If that makes them fit, the oldest backups of b's series go, but never the last two.
+func (d Dir) MakeRoom(ctx context.Context, b Backup, size int64) error {
 	names, err := d.List(ctx, "")
 	if err != nil {
 		return err
@@ -62,10 +70,22 @@ func (d Dir) Put(ctx context.Context, name string, content io.Reader, size int64
 				_ = os.Remove(d.Path(left))
 			}
 		}
-		if err := disk.CheckRoom(string(d), size); err != nil {
-			return err
+		past, _ := b.split(names, b.Time)
+		keep := len(past)
+		for needed := size; disk.CheckRoom(string(d), needed) != nil; keep-- {
+			if keep <= 2 {
+				return disk.CheckRoom(string(d), size)
+			}
+			if info, err := os.Stat(d.Path(past[keep-1].Name())); err == nil {
+				needed -= info.Size()
+			}
 		}
-		return durable.Copy(d.Path(name), content, 0o600)
+		for _, old := range past[keep:] {
+			if err := durable.Remove(d.Path(old.Name())); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 

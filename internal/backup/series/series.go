@@ -14,14 +14,14 @@ import (
 
 const stampLayout = "20060102T150405Z"
 
-var pattern = regexp.MustCompile(`^atoll_([0-9a-f]{8})_([a-z0-9.-]{1,200})_(\d{8}T\d{6}Z)\.tar\.gz(\.age)?$`)
+var pattern = regexp.MustCompile(`^atoll_([0-9a-f]{8})_([a-z0-9.-]{1,190})_(\d{8}T\d{6}Z)\.tar\.gz(\.age)?$`)
 
 // Series is the backups of one controller of one cluster. Nothing outside its own is ever deleted for it.
 type Series struct{ Cluster, Controller string }
 
 // Of returns the series of a controller. The cluster's ID is a UUID.
 func Of(clusterID, controller string) Series {
-	return Series{Cluster: fmt.Sprintf("%.8s", clusterID), Controller: fmt.Sprintf("%.200s", controller)}
+	return Series{Cluster: fmt.Sprintf("%.8s", clusterID), Controller: fmt.Sprintf("%.190s", controller)}
 }
 
 // Prefix starts the name of each of its backups.

@@ -115,7 +115,7 @@ func RevokeKubeconfig(ctx context.Context, paths layout.Paths, file string) (out
 	if _, err := revoke(ctx, paths, name, lost.ID, func(p *revocation.Person) { p.Note(lost) }); err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("Revoked that kubeconfig of %s; the user's others still work", name), nil
+	return fmt.Sprintf("Revoked that kubeconfig of %s; the others in `atoll kubeconfig list` still work", name), nil
 }
 
 // revoke changes a record, and waits until this controller's API server denies the credential id.

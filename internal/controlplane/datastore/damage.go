@@ -17,7 +17,8 @@ var (
 	// etcd has no exit code for a damaged database or log. It crashes, or gives up with one of these words.
 	crashLine  = regexp.MustCompile(`^(panic: |unexpected fault address|fatal error: fault)|"level":"panic"`)
 	damageLine = regexp.MustCompile(`"level":"fatal".*(crc mismatch|[cC]orrupt|checksum|invalid database|invalid wire|cannot parse|max entry size|` +
-		`slice bounds|snapshot not found|file not found|does not match with snapshot|data inconsistency|failed to read WAL)`)
+		`slice bounds|snapshot not found|file not found|does not match with snapshot|data inconsistency|failed to read WAL|` +
+		`failed to repair WAL|failed to find revision pair|failed to find a bucket|failed to tombstone)`)
 	hostFault = regexp.MustCompile(`no space left|quota exceeded|permission denied|read-only file system|too many open files|cannot allocate memory|bind: `)
 )
 
@@ -40,6 +41,8 @@ type Damage struct {
 	lastRun int
 	lastAt  time.Time
 	sign    error
+	// excused is the run that has met a fault of the host. The panic that follows names no cause.
+	excused *int
 }
 
 // Sign returns why the data is taken for damaged, or nil.
@@ -54,13 +57,17 @@ func (d *Damage) Sign() error {
 
 // see takes a line of the member's run with that number.
 func (d *Damage) see(run int, line string) {
-	if !tellsOfDamage(line) {
+	excuses := hostFault.MatchString(line)
+	if !excuses && !tellsOfDamage(line) {
 		return
 	}
 	_ = d.Sign() // It forgets what is old.
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.runs > 0 && run == d.lastRun {
+	if excuses {
+		d.excused = &run
+	}
+	if d.excused != nil && *d.excused == run || d.runs > 0 && run == d.lastRun {
 		return
 	}
 	if d.runs, d.lastRun, d.lastAt = d.runs+1, run, time.Now(); d.runs >= damagedRuns {

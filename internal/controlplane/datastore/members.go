@@ -3,10 +3,12 @@ package datastore
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -93,8 +95,13 @@ func (m *Members) probe(ctx context.Context) error {
 
 // alive needs neither a quorum nor the database, which a defragmentation holds.
 func (m *Members) alive(ctx context.Context) error {
-	_, err := askPeer[struct{}](ctx, m.peers, EtcdURL+"/version", "")
-	return err
+	conn, err := (&tls.Dialer{Config: m.peers.tls}).DialContext(ctx, "tcp", strings.TrimPrefix(EtcdURL, "https://"))
+	if err == nil {
+		_ = conn.Close()
+	} else if ctx.Err() != nil {
+		return err
+	}
+	return nil
 }
 
 // Confirmed returns the members that a majority agrees on. It does not try to reach them.

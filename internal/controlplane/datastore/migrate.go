@@ -128,7 +128,7 @@ func (m *Members) checkImport(ctx context.Context, db *sql.DB) error {
 }
 
 func eachObject(ctx context.Context, db *sql.DB, clause string, visit func(*mvccpb.KeyValue) error) error {
-	rows, err := db.QueryContext(ctx, `SELECT id, name, create_revision, lease, value`+liveRows+clause)
+	rows, err := db.QueryContext(ctx, `SELECT id, name, COALESCE(create_revision, 0), lease, value`+liveRows+clause)
 	if err != nil {
 		return err
 	}
@@ -138,7 +138,7 @@ func eachObject(ctx context.Context, db *sql.DB, clause string, visit func(*mvcc
 		if err := rows.Scan(&object.ModRevision, &object.Key, &object.CreateRevision, &object.Lease, &object.Value); err != nil {
 			return err
 		}
-		// The row that creates an object has 0 there.
+		// The row that creates an object has none.
 		object.CreateRevision = cmp.Or(object.CreateRevision, object.ModRevision)
 		if err := visit(object); err != nil {
 			return err

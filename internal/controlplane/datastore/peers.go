@@ -15,12 +15,15 @@ import (
 )
 
 // peers asks other members on their peer port, the only one that they open to other hosts.
-type peers struct{ client *http.Client }
+type peers struct {
+	client *http.Client
+	tls    *tls.Config
+}
 
 const peerTimeout = 2 * time.Second
 
 func newPeers(config *tls.Config) peers {
-	return peers{&http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}}
+	return peers{&http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}, config}
 }
 
 type peerMember struct {
@@ -34,7 +37,7 @@ type digest struct {
 	To   int64  `json:"hash_revision"`
 }
 
-func askPeer[T []peerMember | digest | struct{}](ctx context.Context, p peers, url, body string) (answer T, err error) {
+func askPeer[T []peerMember | digest](ctx context.Context, p peers, url, body string) (answer T, err error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, strings.NewReader(body))
 	if err != nil {
 		return answer, err

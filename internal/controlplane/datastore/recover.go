@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 
 	"go.etcd.io/bbolt"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"atoll.dev/atoll/internal/host/durable"
 	"atoll.dev/atoll/internal/supervise"
@@ -33,7 +34,10 @@ func (e Etcd) Recover(ctx context.Context, g *supervise.Group) error {
 	if err := durable.WriteFile(recoveryMark(e.Dir), []byte("begun\n"), 0o600); err != nil {
 		return err
 	}
-	revision, err := e.runAlone(ctx, g, []string{"--force-new-cluster"}, func(*Members) error { return nil })
+	revision, err := e.runAlone(ctx, g, []string{"--force-new-cluster"}, func(m *Members) error {
+		_, err := m.client.Delete(ctx, reseatedPrefix, clientv3.WithPrefix())
+		return err
+	})
 	if err != nil {
 		return err
 	}

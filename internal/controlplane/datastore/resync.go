@@ -16,46 +16,65 @@ import (
 
 // Seat is a member's place in one etcd cluster.
 type Seat struct {
-	// ClusterID is learnt from a peer that still counts the member as one.
-	ClusterID string `json:"clusterID,omitempty"`
-	MemberID  string `json:"memberID"`
-	Name      string `json:"name"`
-	PeerURL   string `json:"peerURL"`
+	MemberID string `json:"memberID"`
+	Name     string `json:"name"`
+	PeerURL  string `json:"peerURL"`
 }
 
 // ErrNoSeat says that a controller asks for a place in an etcd that it is no member of.
 var ErrNoSeat = errors.New("it is no member of this etcd")
 
-// Spare returns the seat with the cluster's ID, if the others can do without that member for now. It changes nothing.
-func (m *Members) Spare(ctx context.Context, seat Seat) (Seat, error) {
-	list, clusterID, err := m.surveyWithID(ctx)
+// A key below this, with the cluster's ID, says that a member was removed to come back, and not for good.
+const reseatedPrefix = "/atoll/reseated/"
+
+// Move gives a member that has a new address that peer URL. Until then no snapshot reaches it.
+func (m *Members) Move(ctx context.Context, seat Seat) error {
+	list, err := m.Confirmed(ctx)
 	if err != nil {
-		return seat, err
+		return err
 	}
-	i := slices.IndexFunc(list.Members, func(member membership.Member) bool { return member.ID == seat.MemberID && !member.Local })
-	if i < 0 {
-		return seat, ErrNoSeat
+	id, err := parseID(seat.MemberID)
+	if err != nil || !slices.ContainsFunc(list.Members, func(member membership.Member) bool {
+		return member.ID == seat.MemberID && member.Name == seat.Name && !member.Local
+	}) {
+		return ErrNoSeat
 	}
-	seat.ClusterID = clusterID
-	return seat, list.CheckLeave(list.Members[i])
+	_, err = m.client.MemberUpdate(ctx, id, []string{seat.PeerURL})
+	return err
 }
 
-// Reseat replaces a stopped member with a learner at the same place, and returns the members as name=url. Asking again does no harm.
+// Reseat replaces a member with a learner at the same place, and returns the members as name=url. Asking again does no harm.
+// The member should run until then if it can: two that stopped first would take the quorum that their removal needs.
 func (m *Members) Reseat(ctx context.Context, seat Seat) ([]string, error) {
 	list, clusterID, err := m.surveyWithID(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if clusterID != seat.ClusterID {
-		return nil, ErrNoSeat
-	}
-	for _, member := range list.Members {
+	key := reseatedPrefix + seat.MemberID
+	i := slices.IndexFunc(list.Members, func(member membership.Member) bool {
 		// The second is what an earlier try has left.
-		if !member.Reachable && (member.ID == seat.MemberID || member.PeerURL == seat.PeerURL && member.Name == seat.Name) {
-			if err := m.Remove(ctx, list, member); err != nil {
-				return nil, err
-			}
+		return !member.Local && (member.ID == seat.MemberID || !member.Reachable && member.PeerURL == seat.PeerURL && member.Name == seat.Name)
+	})
+	if i < 0 {
+		if granted, err := m.client.Get(ctx, key); err != nil {
+			return nil, err
+		} else if granted.Count == 0 || string(granted.Kvs[0].Value) != clusterID {
+			return nil, ErrNoSeat
 		}
+		return m.Add(ctx, seat.Name, seat.PeerURL)
+	}
+	old := list.Members[i]
+	if !old.Learner && slices.ContainsFunc(list.Members, func(member membership.Member) bool { return member.Learner }) {
+		return nil, errors.New("another controller is fetching the objects, and goes first")
+	}
+	if err := list.CheckLeave(old); err != nil {
+		return nil, err
+	}
+	if _, err := m.client.Put(ctx, key, clusterID); err != nil {
+		return nil, err
+	}
+	if err := m.Remove(ctx, list, old); err != nil {
+		return nil, err
 	}
 	return m.Add(ctx, seat.Name, seat.PeerURL)
 }
@@ -72,7 +91,7 @@ func (m *Members) surveyWithID(ctx context.Context) (list membership.List, clust
 	return list, formatID(status.Header.ClusterId), nil
 }
 
-// Resync is noted on disk from when the peers agree to replace this member until its successor votes.
+// Resync is noted on disk from before the peers are asked to replace this member until its successor votes.
 type Resync struct {
 	Seat Seat `json:"seat"`
 	// SetAside says that what is in the member's directory now came from the peers.

@@ -30,8 +30,8 @@ const (
 	defragmentLimit = 10 * time.Minute
 	// turnKey exists while a member is being defragmented.
 	turnKey = "/atoll/defragmenting"
-	// Under an alarm, a member waits this long for its turn, and this long between two tries that free too little.
-	alarmPatience = time.Minute
+	// Under an alarm, a member waits this long for its turn, and this long between two tries that promise nothing.
+	alarmPatience, fullPatience = time.Minute, 10 * time.Minute
 )
 
 // usage is the size of a member's database, in bytes.
@@ -171,22 +171,27 @@ func (u *upkeep) endAlarm(ctx context.Context, status *clientv3.StatusResponse, 
 		return errors.New("etcd is at its quota and takes no writes; this member makes room after another")
 	}
 	// Only a deletion can change what another try would free.
-	if status.Header.Revision != u.triedRevision || time.Since(u.triedAt) > alarmPatience {
+	limit := used.quota / 100 * 95
+	if used.size > limit && status.Header.Revision != u.triedRevision {
 		if err := u.compact(ctx, status.Header.Revision); err != nil {
 			return err
 		}
-		if _, used, err = u.measure(ctx); err != nil {
-			return err
-		}
-		if err := u.defragment(ctx, used); err != nil {
-			return err
-		}
-		u.triedRevision, u.triedAt = status.Header.Revision, time.Now()
+		u.triedRevision = status.Header.Revision
 		if _, used, err = u.measure(ctx); err != nil {
 			return err
 		}
 	}
-	if used.size > used.quota/100*95 {
+	// Defragmenting holds up the very deletions that are needed.
+	if used.size > limit && (used.inUse < limit-used.quota/100 || time.Since(u.triedAt) > fullPatience) {
+		if err := u.defragment(ctx, used); err != nil {
+			return err
+		}
+		u.triedAt = time.Now()
+		if _, used, err = u.measure(ctx); err != nil {
+			return err
+		}
+	}
+	if used.size > limit {
 		return fmt.Errorf("etcd takes no writes, as its objects alone need %s; %s", used, makeRoom)
 	}
 	u.log.Warn("etcd had reached its quota, and has room again", "component", upkeepComponent, "uses", used.String())

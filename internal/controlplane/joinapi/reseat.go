@@ -12,16 +12,15 @@ import (
 	"atoll.dev/atoll/internal/pki/token"
 )
 
-// These are for a controller whose member is damaged. It proves to be one with its certificate from etcd's authority.
+// These are for a controller whose member has moved or is damaged. It proves to be one with its certificate from etcd's authority.
 const (
-	sparePath  = "/atoll/v1/etcd/spare"
+	movePath   = "/atoll/v1/etcd/move"
 	reseatPath = "/atoll/v1/etcd/reseat"
 )
 
 // SeatResponse answers both.
 type SeatResponse struct {
-	Seat           datastore.Seat `json:"seat"`
-	InitialCluster []string       `json:"initialCluster,omitempty"`
+	InitialCluster []string `json:"initialCluster,omitempty"`
 }
 
 func (s Server) changeSeat(w http.ResponseWriter, r *http.Request) {
@@ -29,17 +28,18 @@ func (s Server) changeSeat(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "a certificate of etcd's authority is required", http.StatusForbidden)
 		return
 	}
-	var response SeatResponse
-	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBody)).Decode(&response.Seat)
-	if _, urlErr := token.HostPort(response.Seat.PeerURL); err != nil || urlErr != nil || response.Seat.Name == "" {
+	var seat datastore.Seat
+	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBody)).Decode(&seat)
+	if _, urlErr := token.HostPort(seat.PeerURL); err != nil || urlErr != nil || seat.Name == "" {
 		http.Error(w, "the request needs a name, and a peerURL of the form https://host:port", http.StatusBadRequest)
 		return
 	}
-	if r.URL.Path == sparePath {
-		response.Seat, err = s.Members.Spare(r.Context(), response.Seat)
+	var response SeatResponse
+	if r.URL.Path == movePath {
+		err = s.Members.Move(r.Context(), seat)
 	} else {
-		s.Log.Warn("a controller is fetching etcd anew", "name", response.Seat.Name, "from", r.RemoteAddr)
-		response.InitialCluster, err = s.Members.Reseat(r.Context(), response.Seat)
+		s.Log.Warn("a controller is fetching etcd anew", "name", seat.Name, "from", r.RemoteAddr)
+		response.InitialCluster, err = s.Members.Reseat(r.Context(), seat)
 	}
 	respond(w, response, err)
 }
@@ -51,10 +51,10 @@ type Peer struct {
 	TLS     *tls.Config
 }
 
-// Spare asks whether the others can do without a member for now, and returns its seat with the cluster's ID.
-func (p Peer) Spare(ctx context.Context, seat datastore.Seat) (datastore.Seat, error) {
-	response, err := p.post(ctx, sparePath, seat)
-	return response.Seat, err
+// Move has the member's peer URL corrected.
+func (p Peer) Move(ctx context.Context, seat datastore.Seat) error {
+	_, err := p.post(ctx, movePath, seat)
+	return err
 }
 
 // Reseat has the member replaced with a learner, and returns the members as name=url.
@@ -76,7 +76,9 @@ func (p Peer) post(ctx context.Context, path string, seat datastore.Seat) (resul
 	if err != nil {
 		return result, err
 	}
-	if status != http.StatusOK {
+	if status == http.StatusGone {
+		return result, datastore.ErrNoSeat
+	} else if status != http.StatusOK {
 		return result, fmt.Errorf("%s says: %s", p.Address, answer)
 	}
 	err = json.Unmarshal(answer, &result)

@@ -62,7 +62,7 @@ func (s Server) Handler() http.Handler {
 		mux.HandleFunc("POST "+membersPath, s.addMember)
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if s.Members != nil && r.Method == http.MethodPost && (r.URL.Path == sparePath || r.URL.Path == reseatPath) {
+		if s.Members != nil && r.Method == http.MethodPost && (r.URL.Path == movePath || r.URL.Path == reseatPath) {
 			s.changeSeat(w, r)
 			return
 		}
@@ -102,7 +102,7 @@ func (s Server) addMember(w http.ResponseWriter, r *http.Request) {
 func respond[T KeysResponse | MemberResponse | SeatResponse](w http.ResponseWriter, response T, err error) {
 	switch {
 	case errors.Is(err, datastore.ErrNoSeat):
-		http.Error(w, "this controller is no member of that etcd; run `atoll reset` on it, and join it again", http.StatusConflict)
+		http.Error(w, err.Error(), http.StatusGone)
 	case errors.Is(err, datastore.ErrNameTaken):
 		http.Error(w, err.Error(), http.StatusConflict)
 	case err != nil:

@@ -56,7 +56,7 @@ func (c Certificate) Irrevocable() bool { return slices.Contains(c.Groups, user.
 // Person is all that is known of one user name.
 type Person struct {
 	Name string `json:"name"`
-	// RevokedAt, once set, also ends every certificate for the name that is not listed.
+	// RevokedAt is when all certificates for the name were last revoked. Any revocation also ends those that are not listed.
 	RevokedAt    time.Time     `json:"revokedAt,omitzero"`
 	Certificates []Certificate `json:"certificates"`
 }
@@ -66,7 +66,8 @@ func (p Person) Denies(id string) bool {
 	if i := slices.IndexFunc(p.Certificates, func(c Certificate) bool { return c.ID == id }); i >= 0 {
 		return p.Certificates[i].Revoked
 	}
-	return strings.HasPrefix(id, idPrefix) && !p.RevokedAt.IsZero()
+	// The holder of a revoked certificate can rewrite its signature, which gives it another ID.
+	return strings.HasPrefix(id, idPrefix) && p.standing() == revoked
 }
 
 // Note lists a certificate, in place of an earlier record of it.

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"atoll.dev/atoll/internal/host/account"
 	"atoll.dev/atoll/internal/host/durable"
@@ -143,5 +144,6 @@ func (h Host) End() error {
 	if phase, err := h.Reached(*p); err != nil || phase != Retire {
 		return errors.Join(errors.New("the rotation has not finished on this host"), err)
 	}
-	return errors.Join(os.Remove(h.planFile()), durable.SyncDir(string(h)))
+	// The authority's date makes a scheduled backup due, and the last one may hold the plan.
+	return errors.Join(durable.Remove(h.planFile()), os.Chtimes(pki.PairIn(string(h), "ca").Cert, time.Time{}, time.Now()))
 }

@@ -107,6 +107,11 @@ func newChange(files pki.Pair, name string, lifetime time.Duration, own *KeyPair
 	if pki.Fingerprint(successor.PublicKey) == pki.Fingerprint(old.Cert.PublicKey) {
 		return nil, errors.New("the new authority has the key of the present one; give one with a new key")
 	}
+	if slices.ContainsFunc(certificates(c.New.Cert), func(above *x509.Certificate) bool {
+		return old.Cert.CheckSignatureFrom(above) == nil || slices.ContainsFunc(certificates(c.Old), above.Equal)
+	}) {
+		return nil, errors.New("the new file's chain also vouches for the present authority, which would stay valid; give the new certificate alone")
+	}
 	if c.Bridges, err = old.Bridge(successor); err != nil {
 		return nil, err
 	}

@@ -80,13 +80,14 @@ func (n *node) putSecret(ctx context.Context, file string, content []byte) error
 }
 
 // resetNode leaves the kubelet's directory and the runtime's socket to the service, which knows them best.
-func (n *node) resetNode(ctx context.Context) error {
+func (n *node) resetNode(ctx context.Context, flags ...string) error {
 	if n.service.Installed {
 		if err := n.Stop(ctx); err != nil {
 			return err
 		}
 	}
 	reset := n.inDataDir("reset")
+	reset.Args = append(reset.Args, flags...)
 	if !n.service.Installed && n.host.KubeletRootDir != "" {
 		reset.Args = append(reset.Args, "--kubelet-root-dir="+n.host.KubeletRootDir)
 	}
@@ -104,10 +105,19 @@ if [ -h "$link" ] && [ "$link" -ef "$program" ]; then rm -f "$link"; fi
 rm -f "$program"
 `
 
-func (n *node) Wipe(ctx context.Context) error {
+func (n *node) Wipe(ctx context.Context, purgeBackups bool) (backups string, err error) {
 	if n.program != "" && (n.claimed || n.service.Installed) {
-		if err := n.resetNode(ctx); err != nil {
-			return err
+		backups, err = n.output(ctx, remote.Script(`for file in "$1"/atoll_*; do [ ! -f "$file" ] || { printf %s "$1"; break; }; done`, path.Join(n.dataDir, "backups")).AsRoot())
+		if err != nil {
+			return "", err
+		}
+		var flags []string
+		// An executable that has taken none may not know the flag.
+		if purgeBackups && backups != "" {
+			flags, backups = []string{"--purge-backups"}, ""
+		}
+		if err := n.resetNode(ctx, flags...); err != nil {
+			return "", err
 		}
 	}
 	// An executable that was there before, or that may be running this very command, is not ours to delete.
@@ -115,5 +125,5 @@ func (n *node) Wipe(ctx context.Context) error {
 	if n.host.UseExistingK0s || n.host.Localhost.Enabled || n.program != program {
 		program = ""
 	}
-	return n.conn.Run(ctx, remote.Script(wipeScript, n.host.ConfigPath(), ownMark, n.host.TokenPath(), program, link(n.host.K0sInstallPath)).AsRoot())
+	return backups, n.conn.Run(ctx, remote.Script(wipeScript, n.host.ConfigPath(), ownMark, n.host.TokenPath(), program, link(n.host.K0sInstallPath)).AsRoot())
 }
