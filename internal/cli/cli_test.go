@@ -209,6 +209,10 @@ func TestCommandsOnAControllerRefuseBadInput(t *testing.T) {
 		"etcd leave --peer-address=c2.example":     "on a controller that is running",
 		"etcd member-list":                         "on a controller that is running",
 		"controller-record forget c2":              "on a controller that is running",
+		"etcd recover --force":                     "no controller has run",
+		"etcd migrate":                             "no controller has run",
+		"kubeconfig revoke":                        "name one user",
+		"kubeconfig revoke jane --file=lost.conf":  "name one user",
 		"config edit":                              "on a controller that is running",
 		"config status -o wide":                    "choose from",
 	} {

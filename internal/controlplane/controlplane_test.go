@@ -144,14 +144,20 @@ func TestFlags(t *testing.T) {
 		want                flags
 	}{
 		{"secure by default", "", component.APIServer, flags{
-			"anonymous-auth": "false", "authorization-mode": "Node,RBAC", "enable-admission-plugins": "NodeRestriction", "v": "0",
+			"anonymous-auth": "false", "enable-admission-plugins": "NodeRestriction", "v": "0",
+			"authorization-config": "/data/run/authorization/config.yaml", "authorization-mode": "",
 			"encryption-provider-config": "/data/pki/encryption-config.yaml", "kubelet-certificate-authority": "/data/pki/ca.crt",
 			"etcd-certfile": "/data/pki/apiserver-etcd-client.crt", "egress-selector-config-file": "/data/konnectivity.conf", "endpoint-reconciler-type": "",
 		}},
 		{"another admission plugin", "api: {extraArgs: {enable-admission-plugins: AlwaysPullImages}}", component.APIServer, flags{"enable-admission-plugins": "AlwaysPullImages,NodeRestriction"}},
 		{"NodeRestriction off", "api: {extraArgs: {disable-admission-plugins: NodeRestriction}}", component.APIServer, flags{"enable-admission-plugins": ""}},
 		{"own encryption", "api: {extraArgs: {encryption-provider-config: /own}}", component.APIServer, flags{"encryption-provider-config": "/own"}},
-		{"authorization file", "api: {rawArgs: [--authorization-config, /own]}", component.APIServer, flags{"authorization-mode": ""}},
+		{"authorization file", "api: {rawArgs: [--authorization-config, /own]}", component.APIServer, flags{"authorization-config": "/own", "authorization-mode": ""}},
+		{"own authorizers", "api: {extraArgs: {authorization-mode: RBAC}}", component.APIServer, flags{"authorization-config": "", "authorization-mode": "RBAC"}},
+		{
+			"a flag that goes with no file", "api: {extraArgs: {authorization-webhook-version: v1}}", component.APIServer,
+			flags{"authorization-config": "", "authorization-mode": "Node,RBAC"},
+		},
 		{"file that configures anonymous", "api: {extraArgs: {authentication-config: " + authentication + "}}", component.APIServer, flags{"anonymous-auth": ""}},
 		{"file that does not", "api: {extraArgs: {authentication-config: /dev/null}}", component.APIServer, flags{"anonymous-auth": "false"}},
 		{"external address", "api: {externalAddress: api.example}", component.APIServer, flags{"endpoint-reconciler-type": "none"}},

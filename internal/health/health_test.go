@@ -2,6 +2,7 @@ package health
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strconv"
@@ -63,6 +64,62 @@ func TestHistoryKeepsTheLatest(t *testing.T) {
 		probes, events := history.Probes["etcd"], history.Events["etcd"]
 		if len(probes) != want || len(events) != want || want > 0 && (probes[want-1].Error != "24" || events[want-1].Message != "24") {
 			t.Errorf("limit %d: %+v", limit, history)
+		}
+	}
+}
+
+func TestAWarningIsNoProblemAndHidesNone(t *testing.T) {
+	risk, failure := Warning(errors.New("nearly full")), errors.New("full")
+	for name, tt := range map[string]struct {
+		verdicts []error
+		want     string
+	}{
+		"a risk":                {[]error{risk}, "problems [etcd], warnings [disk]"},
+		"a risk after a fault":  {[]error{failure, risk}, "problems [etcd], warnings [disk]"},
+		"a risk that has ended": {[]error{risk, Warning(nil)}, "problems [etcd], warnings []"},
+		"a risk that came true": {[]error{risk, failure}, "problems [disk], warnings []"},
+		"both in one verdict":   {[]error{errors.Join(risk, failure)}, "problems [disk], warnings []"},
+	} {
+		tracker := NewTracker(slog.New(slog.DiscardHandler))
+		tracker.Expect("disk")
+		tracker.Expect("etcd", "disk")
+		for _, verdict := range tt.verdicts {
+			tracker.Report("disk", verdict)
+		}
+		components := func(problems []Problem) (names []string) {
+			for _, problem := range problems {
+				names = append(names, problem.Component)
+			}
+			return names
+		}
+		if got := fmt.Sprintf("problems %s, warnings %s", components(tracker.Problems()), components(tracker.Warnings())); got != tt.want {
+			t.Errorf("%s: %s, want %s", name, got, tt.want)
+		}
+	}
+}
+
+func TestAWarningWhoseFiguresChangeIsLoggedOnce(t *testing.T) {
+	var log strings.Builder
+	tracker := NewTracker(slog.New(slog.NewTextHandler(&log, nil)))
+	tracker.Report("ca", Warning(errors.New("expires in 30 days")))
+	since := tracker.Warnings()[0].Since
+	tracker.Report("ca", Warning(errors.New("expires in 29 days")))
+	if got := tracker.Warnings()[0]; got.Message != "expires in 29 days" || !got.Since.Equal(since) || strings.Count(log.String(), "expires") != 1 {
+		t.Errorf("got %+v, and the log:\n%s", got, &log)
+	}
+}
+
+func TestStatesShowSymptomsAndCountEveryRestart(t *testing.T) {
+	tracker := NewTracker(slog.New(slog.DiscardHandler))
+	tracker.Expect("etcd")
+	tracker.Expect("api", "etcd")
+	tracker.Report("backup", Warning(errors.New("no copy")))
+	for range historyLength + 1 {
+		tracker.Restarted("etcd", "killed")
+	}
+	for _, want := range []State{{Component: "api"}, {Component: "backup", Healthy: true, Warns: true}, {Component: "etcd", Restarts: historyLength + 1}} {
+		if !slices.Contains(tracker.States(), want) {
+			t.Errorf("%+v is missing from %+v", want, tracker.States())
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"atoll.dev/atoll/internal/health"
 	"atoll.dev/atoll/internal/host/hosttest"
 )
 
@@ -37,6 +38,20 @@ func TestLoopBacksOffAndStartsAnewAfterASuccess(t *testing.T) {
 			}
 		}
 		hosttest.WantText(t, fmt.Sprint(waits), "[100ms 200ms 400ms 800ms 1.6s 3.2s 5s 5s 1h0m0s 100ms]")
+	})
+}
+
+func TestAWarningIsNotRetriedSooner(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, runs := newFixture(t), 0
+		f.Loop(Loop{Name: "loop", Every: time.Hour, Run: func(context.Context) error {
+			runs++
+			return health.Warning(io.EOF)
+		}})
+		time.Sleep(90 * time.Minute)
+		if synctest.Wait(); runs != 2 || len(f.Health.Warnings()) != 1 {
+			t.Errorf("%d runs, want 2; warnings %v", runs, f.Health.Warnings())
+		}
 	})
 }
 

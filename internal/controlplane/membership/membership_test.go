@@ -1,7 +1,9 @@
 package membership
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -34,7 +36,7 @@ func TestTheFirstMemberLeaves(t *testing.T) {
 func TestNobodyLeavesWithoutAQuorum(t *testing.T) {
 	l := list("du")
 	l.Quorum = false
-	hosttest.WantError(t, l.CheckLeave(l.Members[0]), "no quorum", "restore a backup")
+	hosttest.WantError(t, l.CheckLeave(l.Members[0]), "no quorum", "atoll etcd recover")
 }
 
 func TestASharedAddressNamesNoMember(t *testing.T) {
@@ -44,4 +46,22 @@ func TestASharedAddressNamesNoMember(t *testing.T) {
 	hosttest.WantError(t, l.CheckLeave(byAddress), "share their address")
 	local, _ := l.At("")
 	hosttest.Must(t, l.CheckLeave(local))
+}
+
+func TestTheFirstMemberRecoversOnlyWhenNoMajorityAnswers(t *testing.T) {
+	const needless = "needs no recovery"
+	for states, refusal := range map[string]string{
+		"ud": "", "udd": "", "ddd": "", "uudd": "", "uuddd": "", "uddll": "",
+		"u": "only member", "uu": needless, "uud": needless, "duu": needless, "ul": needless, "uuudd": needless,
+	} {
+		l := list(states)
+		l.Quorum, l.Members[0].Local = false, true
+		others, err := l.CheckRecovery()
+		if refusal == "" && (err != nil || !slices.Equal(others, l.Members[1:])) || refusal != "" && !strings.Contains(fmt.Sprint(err), refusal) {
+			t.Errorf("%s: got %v, %v, want %q", states, others, err, refusal)
+		}
+	}
+	if _, err := list("udd").CheckRecovery(); !errors.Is(err, ErrNoNeedToRecover) {
+		t.Errorf("with a quorum that the probes have missed: %v", err)
+	}
 }
