@@ -29,7 +29,10 @@ func newRecover(dirs *dirFlags) *cobra.Command {
 				for _, member := range lost {
 					fmt.Fprintf(out, "  %s (%s)\n", member, map[bool]string{true: "answers", false: "does not answer"}[member.Reachable])
 				}
-				fmt.Fprintln(out, "They must be off for good. If they are merely cut off from here, there will be two clusters.")
+				if len(lost) == 0 {
+				fmt.Fprintln(out, "  (this controller knows of none, and could not check that they are down)")
+			}
+			fmt.Fprintln(out, "They must be off for good. If they are merely cut off from here, there will be two clusters.")
 				if force {
 					return nil
 				}

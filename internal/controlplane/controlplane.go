@@ -112,8 +112,8 @@ func (p *Plane) Name() string { return p.record.Name }
 // ClusterID is known once the control plane has started.
 func (p *Plane) ClusterID() string { return p.record.ClusterID }
 
-// HasPeers reports whether the cluster had other controllers when this one last heard of it.
-func (p *Plane) HasPeers() bool { return len(p.known().others()) > 0 }
+// HasPeers reports whether the cluster had other controllers when this one last heard of it. One that has not heard yet assumes so.
+func (p *Plane) HasPeers() bool { return len(p.known().All) != 1 }
 
 // Start brings the control plane up, and returns when its API works.
 func (p *Plane) Start(ctx context.Context, g *supervise.Group) error {

@@ -3,13 +3,19 @@ package e2e
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -33,8 +39,10 @@ type plant struct {
 	// database is the host of a datastore that is not on the controllers, and process the name of its server if a fault may kill that.
 	database []host
 	process  string
-	// kubeconfig is the administrator's, and config the controllers'.
+	// kubeconfig is the administrator's, and config the controllers', in which SELF and PEERS stand for their addresses.
 	kubeconfig, config string
+	// flags holds those of each controller that has any.
+	flags map[string][]string
 }
 
 func newPlant(t testing.TB, kind store, prepare ...func(*plant)) *plant {
@@ -58,24 +66,35 @@ func newPlant(t testing.TB, kind store, prepare ...func(*plant)) *plant {
 	for _, change := range prepare {
 		change(p)
 	}
-	p.controllers[0].write(t, configFile, p.config)
-	p.cluster = found(t, p.controllers[0], "controller")
+	p.configure(t, p.controllers[0])
+	p.cluster = found(t, p.controllers[0], append([]string{"controller"}, p.flags["c1"]...)...)
 	p.kubeconfig = p.controller.atoll(t, "kubeconfig", "admin")
 	for _, c := range p.controllers[1:] {
 		p.enlist(t, c)
 	}
 	p.join(t, p.workers...)
 	awaitHealthy(t, p.controllers...)
-	p.deployWeb(t)
+	if len(p.workers) > 0 {
+		p.deployWeb(t)
+	}
 	return p
 }
 
-// enlist starts a further controller.
-func (p *plant) enlist(t testing.TB, c host, args ...string) {
+func (p *plant) configure(t testing.TB, c host) {
 	t.Helper()
-	c.write(t, configFile, p.config)
+	var peers []string
+	for _, other := range without(p.controllers, c) {
+		peers = append(peers, other.Address().String())
+	}
+	c.write(t, configFile, strings.NewReplacer("SELF", c.Address().String(), "PEERS", strings.Join(peers, ", ")).Replace(p.config))
+}
+
+// enlist starts a further controller.
+func (p *plant) enlist(t testing.TB, c host) {
+	t.Helper()
+	p.configure(t, c)
 	c.write(t, tokenFile, p.token(t, "--role=controller"))
-	c.start(t, append([]string{"controller", "--token-file", tokenFile}, args...)...)
+	c.start(t, append([]string{"controller", "--token-file", tokenFile}, p.flags[c.Name()]...)...)
 }
 
 func (p *plant) hosts() []host { return slices.Concat(p.controllers, p.workers) }
@@ -90,7 +109,7 @@ func (p *plant) via(t testing.TB, from host, address string) kubernetes.Interfac
 
 // through returns the cluster as one controller serves it.
 func (p *plant) through(t testing.TB, c host) cluster {
-	return cluster{c, p.via(t, c, "127.0.0.1:6443")}
+	return cluster{c, p.via(t, c, c.Address().String()+":6443")}
 }
 
 const balancerAddress = "127.0.0.1:7443"
@@ -160,6 +179,59 @@ func without(hosts []host, gone ...host) []host {
 	return slices.DeleteFunc(slices.Clone(hosts), func(h host) bool {
 		return slices.ContainsFunc(gone, func(other host) bool { return other.Name() == h.Name() })
 	})
+}
+
+// cut switches hosts off, and boot on again.
+func cut(t testing.TB, hosts ...host) {
+	t.Helper()
+	for _, h := range hosts {
+		must(t, h.Stop())
+	}
+}
+
+func boot(t testing.TB, hosts ...host) {
+	t.Helper()
+	for _, h := range hosts {
+		must(t, h.Start(t.Context()))
+	}
+}
+
+// put replaces or creates a ConfigMap, and repeats no request.
+func put(ctx context.Context, client kubernetes.Interface, name, value string) error {
+	object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{"value": value}}
+	send := func(request *rest.Request) error {
+		return request.UseProtobufAsDefault().Namespace(namespace).Resource("configmaps").Body(object).MaxRetries(0).Do(ctx).Error()
+	}
+	err := send(client.CoreV1().RESTClient().Put().Name(name))
+	if apierrors.IsNotFound(err) {
+		return send(client.CoreV1().RESTClient().Post())
+	}
+	return err
+}
+
+func awaitWrite(t testing.TB, client kubernetes.Interface, name, value string) {
+	t.Helper()
+	eventually(t, func() error { return put(t.Context(), client, name, value) })
+}
+
+func valueOf(t testing.TB, client kubernetes.Interface, name string) (value string) {
+	t.Helper()
+	eventually(t, func() error {
+		object, err := client.CoreV1().ConfigMaps(namespace).Get(t.Context(), name, metav1.GetOptions{})
+		if err == nil {
+			value = object.Data["value"]
+		}
+		return err
+	})
+	return value
+}
+
+// mountDisk gives the host a file system of its own at path, until it is switched off.
+func (h host) mountDisk(t testing.TB, path, size string) {
+	t.Helper()
+	must(t, h.InMounts(func() error {
+		return errors.Join(os.MkdirAll(path, 0o755), unix.Mount("disk", path, "tmpfs", 0, "mode=755,size="+size))
+	}))
 }
 
 // block drops the host's packets that match, such as "ip saddr 192.0.2.10", until lift is called.

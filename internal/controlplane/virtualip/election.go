@@ -56,6 +56,8 @@ func (e *election) hear(from netip.Addr, a advert, now time.Time) {
 		if e.holds {
 			e.holds = false
 			e.wire.release()
+			// The other may not know that it had a rival, and must tell the neighbours again.
+			e.wire.advertise(resigning)
 		}
 		// The holder's interval counts, so that it can be changed one controller at a time.
 		e.due = now.Add(3*max(e.interval, time.Duration(a.interval)*time.Second) + e.skew())

@@ -158,8 +158,6 @@ func TestAHealedPartitionLeavesTheHigherHolder(t *testing.T) {
 		if s.run(1100 * time.Millisecond); !slices.Equal(s.holders(), []*host{higher}) {
 			t.Fatalf("after %s apart, %d hosts have the addresses", apart, len(s.holders()))
 		}
-		// If the other yielded unheard, only the periodic announcement corrects the neighbours.
-		s.run(10 * time.Second)
 		s.staysWith(higher)
 	}
 }
