@@ -17,7 +17,7 @@ FAULTS := 200
 SEED := 1
 STORE := etcd
 # These have a target of their own, which keeps `make test` under 25 minutes.
-LONG_TESTS := TestApplyConverges|TestApplyControllers|TestK0sctlContract
+LONG_TESTS := TestApplyConverges|TestApplyControllers|TestApplyGrows|TestK0sctlContract|TestQuota|TestRotate|TestShortCertificates|TestSQLiteLevelsOff|TestVirtualIP
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
@@ -188,7 +188,7 @@ e2e: test-tools bin/atoll images debian-root servers
 	hack/e2e.sh $(E2E_TIMEOUT) "$$E2E_RUN" '$(if $(value RUN),,$(LONG_TESTS))'
 
 e2e-long:
-	$(MAKE) e2e RUN='$(LONG_TESTS)'
+	$(MAKE) e2e RUN='$(LONG_TESTS)' E2E_TIMEOUT=90m
 
 # Every wait in it is bounded, and the whole by two minutes for each fault.
 chaos:

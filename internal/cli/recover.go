@@ -30,9 +30,9 @@ func newRecover(dirs *dirFlags) *cobra.Command {
 					fmt.Fprintf(out, "  %s (%s)\n", member, map[bool]string{true: "answers", false: "does not answer"}[member.Reachable])
 				}
 				if len(lost) == 0 {
-				fmt.Fprintln(out, "  (this controller knows of none, and could not check that they are down)")
-			}
-			fmt.Fprintln(out, "They must be off for good. If they are merely cut off from here, there will be two clusters.")
+					fmt.Fprintln(out, "  (this controller knows of none, and could not check that they are down)")
+				}
+				fmt.Fprintln(out, "They must be off for good. If they are merely cut off from here, there will be two clusters.")
 				if force {
 					return nil
 				}

@@ -3,6 +3,7 @@ package controlplane
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -41,8 +42,13 @@ func (p *Plane) probeAPI(path string) func(context.Context) error {
 	return supervise.HTTPProbe(p.LocalURL()+path, p.pki.Pair("admin").ClientTLS(p.authorities.Cluster.Pool()))
 }
 
-// Serves fails unless this controller's API server is ready.
-func (p *Plane) Serves(ctx context.Context) error { return p.probeAPI("/readyz")(ctx) }
+// Serves fails unless this controller's API server is ready, and its etcd is not waiting to be replaced.
+func (p *Plane) Serves(ctx context.Context) error {
+	if note, noted := p.etcd().Resyncing(); noted && !note.SetAside {
+		return errors.New("this controller's etcd is damaged")
+	}
+	return p.probeAPI("/readyz")(ctx)
+}
 
 func (p *Plane) apiServerArgs() []string {
 	api, ca := p.spec.API, p.pki.CA().Cert

@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +45,9 @@ func PlanRecovery(ctx context.Context, paths layout.Paths) ([]membership.Member,
 
 func (k knownControllers) members() (list membership.List) {
 	for _, c := range k.withSeats() {
-		list.Members = append(list.Members, membership.Member{ID: c.EtcdMember, Name: c.Name, PeerURL: c.EtcdPeer, Local: c.Name == k.Self})
+		// An earlier version records no peer URL.
+		peer := cmp.Or(c.EtcdPeer, datastore.Etcd{Config: v1beta1.Etcd{PeerAddress: c.Address}}.PeerURL())
+		list.Members = append(list.Members, membership.Member{ID: c.EtcdMember, Name: c.Name, PeerURL: peer, Local: c.Name == k.Self})
 	}
 	return list
 }

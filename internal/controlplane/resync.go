@@ -22,7 +22,18 @@ func (p *Plane) mendOrRefuse(fault error) error {
 		p.lostFiles = fault
 		return nil
 	}
+	if fault != nil && p.etcd().HasData() {
+		return fmt.Errorf("%w\nto keep the objects, %s", fault, p.wayOutOfDamage())
+	}
 	return fault
+}
+
+// wayOutOfDamage is for a cluster that is too small to replace a member by itself.
+func (p *Plane) wayOutOfDamage() string {
+	if len(p.known().withSeats()) == 2 {
+		return "run `atoll etcd recover` on the other controller, then reset this one and join it again"
+	}
+	return "reset this controller and restore a backup, such as the newest in " + cmp.Or(p.spec.Backup.Directory, p.Paths.Backups())
 }
 
 func (p *Plane) seat() datastore.Seat {
@@ -69,8 +80,7 @@ func (p *Plane) askPeers(ask func(joinapi.Peer) error) error {
 
 // resync gives up this member for a new one that fetches everything from its peers. No data moves before they have removed it.
 func (p *Plane) resync(ctx context.Context, g *supervise.Group) error {
-	note, due := p.etcd().Resyncing()
-	if !due && p.lostFiles == nil {
+	if _, due := p.etcd().Resyncing(); !due && p.lostFiles == nil {
 		return nil
 	}
 	var initialCluster []string
@@ -79,7 +89,7 @@ func (p *Plane) resync(ctx context.Context, g *supervise.Group) error {
 		switch {
 		case err == nil || supervise.IsPermanent(err):
 			return err
-		case note.SetAside || p.lostFiles != nil:
+		case p.lostFiles != nil:
 			return fmt.Errorf("this controller's etcd is damaged, and %w", err)
 		}
 		// The old member may still work, and the others may need its vote.
@@ -92,28 +102,24 @@ func (p *Plane) resync(ctx context.Context, g *supervise.Group) error {
 	if err := p.saveRecord(); err != nil {
 		return err
 	}
-	note, _ = p.etcd().Resyncing()
+	note, _ := p.etcd().Resyncing()
 	return p.etcd().SetAside(ctx, note)
 }
 
 // watchForDamage lets etcd go on trying meanwhile: if the sign is false and the peers are down, it may be needed.
-func (p *Plane) watchForDamage(g *supervise.Group, damage *datastore.Damage) {
+func (p *Plane) watchForDamage(g *supervise.Group, member *supervise.Process, damage *datastore.Damage) {
 	g.Loop(supervise.Loop{Name: resyncComponent, Needs: []string{component.Disk}, Every: time.Second, Run: func(ctx context.Context) error {
 		sign := damage.Sign()
-		if sign == nil {
+		if sign == nil && member.Healthy() {
+			// Either the new member works, or the old one does after all.
+			return p.etcd().EndResync()
+		} else if sign == nil {
 			return nil
 		}
-		var err error
-		_, noted := p.etcd().Resyncing()
-		switch seats := len(p.known().withSeats()); {
-		case noted || seats > 2:
-			_, err = p.askToBeReplaced(ctx)
-		case seats == 2:
-			err = errors.New("you must run `atoll etcd recover` on the other controller, then reset this one and join it again")
-		default:
-			err = errors.New("you must restore a backup, such as the newest in " + cmp.Or(p.spec.Backup.Directory, p.Paths.Backups()))
+		if _, noted := p.etcd().Resyncing(); !noted && len(p.known().withSeats()) < 3 {
+			return fmt.Errorf("this controller's etcd seems damaged (%w); %s", sign, p.wayOutOfDamage())
 		}
-		if err != nil && !supervise.IsPermanent(err) {
+		if _, err := p.askToBeReplaced(ctx); err != nil && !supervise.IsPermanent(err) {
 			return fmt.Errorf("this controller's etcd seems damaged (%w), and %w", sign, err)
 		}
 		g.StartOver(fmt.Sprintf("this controller's etcd is damaged (%v)", sign))

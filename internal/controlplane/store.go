@@ -37,18 +37,12 @@ func (p *Plane) startEtcd(ctx context.Context, g *supervise.Group) error {
 	}
 	p.members = members
 	etcd.WatchFate(g, process, damage)
-	p.watchForDamage(g, damage)
+	p.watchForDamage(g, process, damage)
 	starting, started := context.WithCancel(ctx)
 	defer started()
 	g.Go(func(context.Context) { p.announceMove(starting, g) })
 	if err := process.Ready(ctx); err != nil {
 		return err
-	}
-	// Either the new member works, or the old one does after all.
-	if damage.Sign() == nil {
-		if err := etcd.EndResync(); err != nil {
-			return err
-		}
 	}
 	members.Tend(g)
 	members.Audit(g, damage)

@@ -25,7 +25,11 @@ func serve(t *testing.T, s Source) func() map[string]float64 {
 	must(t, err)
 	ended := make(chan error, 1)
 	go func() { ended <- s.Serve(t.Context(), listener) }()
-	t.Cleanup(func() { <-ended })
+	t.Cleanup(func() {
+		if err := <-ended; !errors.Is(err, http.ErrServerClosed) {
+			t.Errorf("serving ends with %v", err)
+		}
+	})
 	return func() map[string]float64 {
 		response, err := http.Get("http://" + listener.Addr().String() + "/metrics")
 		must(t, err)

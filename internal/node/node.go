@@ -13,6 +13,7 @@ import (
 
 	"atoll.dev/atoll/internal/backup/schedule"
 	"atoll.dev/atoll/internal/health"
+	"atoll.dev/atoll/internal/host/clock"
 	"atoll.dev/atoll/internal/host/datadir"
 	"atoll.dev/atoll/internal/host/preflight"
 	"atoll.dev/atoll/internal/pki/rotation"
@@ -91,7 +92,7 @@ func (d *daemon) run(ctx context.Context, start func(context.Context, *daemon) e
 	o.Log.Info("starting", "version", version.Atoll(), "data", paths.Data)
 
 	d.group.Health.Expect(startupComponent)
-	d.watchClock()
+	d.watchClock(clock.Read)
 	d.watchDisks()
 	err := start(work, d)
 	if err != nil && errors.Is(context.Cause(work), supervise.ErrStartOver) {

@@ -25,12 +25,12 @@ import (
 const driftInterval = 5 * time.Minute
 
 // watchClock names a wrong clock, and starts over when it is set: the programs hold certificates and tokens of the old time.
-func (d *daemon) watchClock() {
-	last := clock.Read()
+func (d *daemon) watchClock(read func() clock.Reading) {
+	last := read()
 	var peers []clock.Peer
 	var askedAt time.Time
 	d.group.Loop(supervise.Loop{Name: component.Clock, Every: 5 * time.Second, Run: func(ctx context.Context) error {
-		now := clock.Read()
+		now := read()
 		step, large := now.StepSince(last)
 		if last = now; large {
 			d.group.StartOver(fmt.Sprintf("the clock was set by %s, and certificates must be made anew", step))

@@ -144,7 +144,7 @@ func (s *session) wipe(ctx context.Context, h *HostFacts, purgeBackups bool) err
 	if backups, err := l.Wipe(ctx, purgeBackups); err != nil {
 		return err
 	} else if backups != "" {
-		s.Report.Notice(h.Label(), "the scheduled backups in "+backups+" stay, and hold the cluster's keys; delete them when they are no longer needed")
+		s.Report.Notice(h.Label(), "the scheduled backups in "+backups+" stay, and hold a cluster's keys; delete them when they are no longer needed")
 	}
 	if err := removeTraces(ctx, l.conn, h.stagingPath()); err != nil {
 		return err

@@ -37,7 +37,7 @@ func (g *Group) Sub() *Group { return NewGroup(g.Log, g.Health, g.pidFile, g.fai
 // Fail ends the daemon with err.
 func (g *Group) Fail(err error) { g.fail(err) }
 
-// ErrStartOver, given to Fail, has the daemon stop all that it runs and begin anew from what is on disk.
+// ErrStartOver has a daemon that fails with it stop all that it runs and begin anew from what is on disk.
 var ErrStartOver = errors.New("starting over")
 
 // StartOver fails the daemon with ErrStartOver.

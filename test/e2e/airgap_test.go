@@ -21,6 +21,7 @@ type airgap struct {
 
 // TestAirGappedCluster shares one cluster among its parts, as starting one takes longer than most of them.
 func TestAirGappedCluster(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	a := airgap{site: s}
 	controller := s.host(t, lab.HostSpec{Name: "c1"})

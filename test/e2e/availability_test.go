@@ -53,13 +53,16 @@ func (p *plant) eachStoppedInTurn(t *testing.T) {
 
 func (p *plant) workerCutFromOne(t *testing.T) {
 	w1, c2 := p.workers[0], p.controllers[1]
-	before, lift := len(w1.log(t)), w1.partFrom(t, c2)
+	before, lift := map[host]int{w1: len(w1.log(t)), c2: len(c2.log(t))}, w1.partFrom(t, c2)
 	w1.awaitStatus(t, "there is no tunnel to the controller at "+c2.Address().String())
 	c2.awaitStatus(t, "there is no tunnel from w1")
 	p.awaitLogs(t, "one")
 	awaitWrite(t, p.via(t, w1, balancerAddress), "without", "a way to c2")
-	if added := w1.log(t)[before:]; strings.Count(added, "\n") > 100 {
-		t.Fatalf("the worker's log has grown by:\n%s", added)
+	// The controller took most of a minute to notice, and the worker has dialled again and again meanwhile.
+	for h, size := range before {
+		if added := h.log(t)[size:]; strings.Count(added, "\n") > 40 {
+			t.Fatalf("the log of %s has grown by:\n%s", h.Name(), added)
+		}
 	}
 	lift()
 	awaitHealthy(t, p.hosts()...)

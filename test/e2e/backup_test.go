@@ -67,6 +67,7 @@ func (c cluster) checkRestored(t *testing.T, token, revision string) {
 }
 
 func TestBackupOfEtcd(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	c1, c2, w1 := s.host(t, lab.HostSpec{Name: "c1"}), s.host(t, lab.HostSpec{Name: "c2"}), s.host(t, lab.HostSpec{Name: "w1"})
 	const config = "# The user's own words.\nspec: {api: {address: %s}, network: {podCIDR: 10.50.0.0/16}}\n"
@@ -156,6 +157,7 @@ func TestBackupOfEtcd(t *testing.T) {
 }
 
 func TestBackupOfSQLite(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	old, renamed := s.host(t, lab.HostSpec{Name: "old"}), s.host(t, lab.HostSpec{Name: "renamed"})
 	old.load(t, "nginx.tar")

@@ -10,6 +10,7 @@ import (
 )
 
 func TestBadInput(t *testing.T) {
+	t.Parallel()
 	h := newSite(t).host(t, lab.HostSpec{Name: "lone"})
 	single := withPods("controller", "--single")
 

@@ -38,6 +38,7 @@ func (h host) balance(t *testing.T, port int, backends ...host) {
 }
 
 func TestExternalAddress(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	balancer, c1, c2, w := s.host(t, lab.HostSpec{Name: "lb"}), s.host(t, lab.HostSpec{Name: "c1"}), s.host(t, lab.HostSpec{Name: "c2"}), s.host(t, lab.HostSpec{Name: "w1"})
 	for _, port := range []int{6443, 9443} {

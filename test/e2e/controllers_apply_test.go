@@ -82,7 +82,11 @@ func TestApplyControllers(t *testing.T) {
 	part("Shrinks", func(t *testing.T) {
 		hosts[2] += ", reset: true"
 		declare(t)
-		d.apply(t, "two controllers tolerate no failure", "dismissing the controller c3", "192.0.2.5: removed")
+		const stamp, foreign = "_c3_20250101T000000Z.tar.gz", "atoll_00000000_c3_20250101T000000Z.tar.gz"
+		c3.write(t, dataDir+"/backups/atoll_"+c.kubectl(t, "get", "namespace", "kube-system", "-o", "jsonpath={.metadata.uid}")[:8]+stamp, "this cluster's keys")
+		c3.write(t, dataDir+"/backups/"+foreign, "an earlier cluster")
+		d.apply(t, "two controllers tolerate no failure", "dismissing the controller c3", "192.0.2.5: removed", "the scheduled backups in /var/lib/k0s/backups stay")
+		equal(t, "the backups that stay", c3.sh(t, "ls /var/lib/k0s/backups"), foreign)
 		blank(t, c3)
 		equal(t, "the number of members", members(t, c1), 2)
 		equal(t, "the nodes", c.kubectl(t, "get", "nodes", "-o", "name"), "")

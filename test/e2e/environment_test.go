@@ -36,6 +36,7 @@ func (h *host) startHardened(t *testing.T, args ...string) {
 }
 
 func TestHardenedSite(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	controller, w := s.host(t, lab.HostSpec{Name: "c1"}), s.host(t, lab.HostSpec{Name: "w1"})
 	controller.write(t, configFile, fmt.Sprintf("spec: {api: {extraArgs: {bind-address: %s}}}", controller.Address()))

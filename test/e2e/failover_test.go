@@ -86,24 +86,31 @@ func (p *plant) connectedTo(t testing.TB, c host) (client kubernetes.Interface) 
 	return client
 }
 
+const etcdURL = "https://127.0.0.1:2379"
+
+func (h host) etcdClient(t testing.TB) *clientv3.Client {
+	dir := h.Path(dataDir + "/pki")
+	roots, rootsErr := pki.ReadPool(dir + "/etcd/ca.crt")
+	client, err := clientv3.New(clientv3.Config{
+		Endpoints: []string{etcdURL}, TLS: pki.PairIn(dir, "apiserver-etcd-client").ClientTLS(roots), Logger: zap.NewNop(),
+		DialOptions: []grpc.DialOption{grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+			return h.DialContext(ctx, "tcp", address)
+		})},
+	})
+	must(t, errors.Join(rootsErr, err))
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
 func (p *plant) makeLeader(t testing.TB, next host) {
-	const url = "https://127.0.0.1:2379"
 	id, err := strconv.ParseUint(p.memberID(t, next), 16, 64)
 	must(t, err)
 	eventually(t, func() (err error) {
 		for _, c := range p.controllers {
-			dir := c.Path(dataDir + "/pki")
-			roots, rootsErr := pki.ReadPool(dir + "/etcd/ca.crt")
-			client, clientErr := clientv3.New(clientv3.Config{
-				Endpoints: []string{url}, TLS: pki.PairIn(dir, "apiserver-etcd-client").ClientTLS(roots), Logger: zap.NewNop(),
-				DialOptions: []grpc.DialOption{grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
-					return c.DialContext(ctx, "tcp", address)
-				})},
-			})
-			must(t, errors.Join(rootsErr, clientErr))
 			// Only the leader takes this.
+			client := c.etcdClient(t)
 			_, err = client.MoveLeader(t.Context(), id)
-			if must(t, client.Close()); err == nil {
+			if _ = client.Close(); err == nil {
 				break
 			}
 		}

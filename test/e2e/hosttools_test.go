@@ -39,6 +39,7 @@ resources:
 
 // TestBroughtByTheUser has a node use the host's iptables and the user's own key for Secrets.
 func TestBroughtByTheUser(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	h, outsider := s.host(t, lab.HostSpec{Name: "lone"}), s.host(t, lab.HostSpec{Name: "outsider"})
 	h.write(t, "/etc/k0s/encryption.yaml", ownEncryption)

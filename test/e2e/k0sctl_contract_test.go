@@ -46,6 +46,7 @@ type trio struct {
 
 // TestK0sctlContract types what k0sctl types, on one cluster that grows, changes its config and shrinks.
 func TestK0sctlContract(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	k := &trio{c1: s.k0sHost(t, "c1"), c2: s.k0sHost(t, "c2"), c3: s.k0sHost(t, "c3"), w1: s.k0sHost(t, "w1")}
 	for _, part := range []struct {

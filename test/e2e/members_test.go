@@ -160,6 +160,7 @@ func (k *trio) founderLeavesTheLastOne(t *testing.T) {
 
 // TestSharedDatastore has two controllers on an etcd that neither manages.
 func TestSharedDatastore(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	db, c1, c2 := s.host(t, lab.HostSpec{Name: "db"}), s.host(t, lab.HostSpec{Name: "c1"}), s.host(t, lab.HostSpec{Name: "c2"})
 	must(t, db.InMounts(func() error { return os.Symlink("atoll", "/usr/local/bin/etcd") }))

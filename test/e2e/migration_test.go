@@ -112,6 +112,7 @@ func (h host) stored(t *testing.T, key string) string {
 }
 
 func TestBackupOfK0s(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	former, c1, w1 := s.host(t, lab.HostSpec{Name: "former"}), s.host(t, lab.HostSpec{Name: "c1"}), s.host(t, lab.HostSpec{Name: "w1"})
 	archive, token, revision := backupOfK0s(t, former)

@@ -37,6 +37,7 @@ func (h host) footprint(t *testing.T) string {
 }
 
 func TestReset(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	h, outsider := s.host(t, lab.HostSpec{Name: "lone"}), s.host(t, lab.HostSpec{Name: "outsider"})
 	h.nft(t, "table inet site { chain guard { type filter hook input priority 0; tcp dport 23 drop; }; }")

@@ -47,6 +47,7 @@ func TestRotateCA(t *testing.T) {
 	pods, oldCA, oldEtcdCA := workload(t, w1), w1.read(t, dataDir+"/pki/ca.crt"), c[0].read(t, dataDir+"/pki/etcd/ca.crt")
 	token, step := old.robot(t), steps(t)
 	old.token(t)
+	oldKey := c[0].read(t, dataDir+"/pki/admin.key")
 
 	step("Refusals", func(t *testing.T) {
 		check := untouched(t, append(c, w1)...)
@@ -87,6 +88,7 @@ func TestRotateCA(t *testing.T) {
 			equal(t, "trusting the old authority", strings.Contains(h.read(t, dataDir+"/pki/ca.crt"), oldCA), false)
 		}
 		equal(t, "trusting etcd's old authority", strings.Contains(c[1].read(t, dataDir+"/pki/etcd/ca.crt"), oldEtcdCA), false)
+		equal(t, "certifying the key of the old kubeconfig", c[0].read(t, dataDir+"/pki/admin.key") == oldKey, false)
 		sameWorkload(t, pods, w1)
 		for _, h := range c {
 			d.admin(t, h).awaitLogs(t, "one")

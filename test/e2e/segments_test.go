@@ -12,6 +12,7 @@ import (
 
 // TestSegments puts a router, which knows nothing of pods, between the nodes.
 func TestSegments(t *testing.T) {
+	t.Parallel()
 	s := newSite(t)
 	near, far := s.host(t, lab.HostSpec{Name: "near", DefaultRoute: true}), s.host(t, lab.HostSpec{Name: "far", Segment: 1, DefaultRoute: true})
 	near.load(t, "nginx.tar", "probe.tar")

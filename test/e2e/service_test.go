@@ -63,6 +63,7 @@ func sameList(t testing.TB, what string, got, want []string) {
 }
 
 func TestService(t *testing.T) {
+	t.Parallel()
 	for name, init := range inits {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -33,6 +33,7 @@ spec:
 
 // TestSettings leaves every default that a path, a port or a name has.
 func TestSettings(t *testing.T) {
+	t.Parallel()
 	const oddDir = `/srv/my "k8s" $data`
 	s := newSite(t)
 	controller, w := s.host(t, lab.HostSpec{Name: "c1"}), s.host(t, lab.HostSpec{Name: "w1"})

@@ -46,6 +46,7 @@ func (l *lone) checkObjects(t *testing.T) {
 }
 
 func TestSingle(t *testing.T) {
+	t.Parallel()
 	l := startLone(t, "controller", "--single")
 	l.deployWeb(t)
 	l.run(t, probePod("one", l.host))
@@ -94,6 +95,7 @@ func TestSingle(t *testing.T) {
 
 // TestLoneEtcdNode is a controller with a worker, which may grow, and so uses etcd and the tunnel.
 func TestLoneEtcdNode(t *testing.T) {
+	t.Parallel()
 	l := startLone(t, "controller", "--enable-worker")
 	l.awaitTaints(t, "lone", "node-role.kubernetes.io/control-plane:NoSchedule")
 	l.run(t, probePod("one", l.host))

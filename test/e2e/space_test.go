@@ -45,12 +45,27 @@ func TestQuota(t *testing.T) {
 	awaitWrite(t, p, "kept", "from the start")
 	step := steps(t)
 	step("MembersTakeTurns", func(t *testing.T) {
+		etcd := p.controller.etcdClient(t)
+		must(t, errorOf(etcd.Put(t.Context(), "/atoll/defragmenting", "another member")))
 		for range 40 {
 			must(t, put(t.Context(), p, "busy", filling(512)))
 		}
 		// From here on, slowly enough for them to act before the quota.
 		eventually(t, func() error {
 			must(t, put(t.Context(), p, "busy", filling(48)))
+			used, err := etcd.Status(t.Context(), etcdURL)
+			must(t, err)
+			equal(t, "the defragmentations out of turn", len(p.defragmentations(t)), 0)
+			return unless(used.DbSize > 25<<20 && used.DbSizeInUse < used.DbSize/2, "%d of %d bytes are in use", used.DbSizeInUse, used.DbSize)
+		})
+		// The member that has compacted would defragment in the same step.
+		for range 20 {
+			must(t, put(t.Context(), p, "busy", filling(1)))
+			equal(t, "the defragmentations out of turn", len(p.defragmentations(t)), 0)
+		}
+		must(t, errorOf(etcd.Delete(t.Context(), "/atoll/defragmenting")))
+		eventually(t, func() error {
+			must(t, put(t.Context(), p, "busy", filling(1)))
 			return unless(len(p.defragmentations(t)) >= len(p.controllers), "the defragmentations are %v", p.defragmentations(t))
 		})
 		all := p.defragmentations(t)
@@ -133,6 +148,7 @@ func TestFullDisk(t *testing.T) {
 			h.mountDisk(t, dataDir, "500m")
 			h.write(t, configFile, "spec: {storage: {type: "+storage+"}}")
 			c := found(t, h, "controller", onlyTheAPI)
+			awaitWrite(t, c, "kept", "from the start")
 			filler, err := os.Create(h.Path(dataDir + "/filler"))
 			must(t, err)
 			_, err = writeUntilRefused(t, func(int) error { return errorOf(filler.Write(make([]byte, 1<<20))) })
@@ -148,6 +164,7 @@ func TestFullDisk(t *testing.T) {
 			must(t, os.Remove(filler.Name()))
 			awaitWrite(t, c, "after", "room was made")
 			awaitHealthy(t, h)
+			equal(t, "the first object", valueOf(t, c, "kept"), "from the start")
 			for i := range acknowledged {
 				equal(t, "the size of an acknowledged object", len(valueOf(t, c, fmt.Sprint("large-", i))), 512<<10)
 			}

@@ -34,6 +34,7 @@ type twoNodeSite struct {
 
 // TestTwoNodeSite runs with testdata/two-node.k0sctl.yaml as it is, and without its onlyBindToAddress.
 func TestTwoNodeSite(t *testing.T) {
+	t.Parallel()
 	for name, onlyBind := range map[string]bool{"OnlyBindToAddress": true, "AllAddresses": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -18,6 +18,13 @@ func (m *Members) Remove(ctx context.Context, list membership.List, leaving memb
 	if err := list.CheckLeave(leaving); err != nil {
 		return err
 	}
+	if err := m.forbidReturn(ctx, leaving.PeerURL); err != nil {
+		return err
+	}
+	return m.remove(ctx, list, leaving)
+}
+
+func (m *Members) remove(ctx context.Context, list membership.List, leaving membership.Member) error {
 	id, err := parseID(leaving.ID)
 	if err != nil {
 		return err

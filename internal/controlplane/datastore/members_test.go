@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -59,9 +60,14 @@ func TestAddingAMemberTwiceAddsOneLearner(t *testing.T) {
 	wantList(t, "changes", etcd.changes, "add [two]")
 }
 
-// peerAt is a member's peer port.
+// peerAt is a member's peer port, at an address of its own.
 func peerAt(t *testing.T, id uint64) []string {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, `[{"id":%d}]`, id) }))
+	listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.%d:0", id))
+	must(t, err)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, `[{"id":%d}]`, id) }))
+	must(t, server.Listener.Close())
+	server.Listener = listener
+	server.Start()
 	t.Cleanup(server.Close)
 	return []string{server.URL}
 }

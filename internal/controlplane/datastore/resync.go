@@ -8,6 +8,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"atoll.dev/atoll/internal/controlplane/membership"
 	"atoll.dev/atoll/internal/host/durable"
@@ -24,7 +27,7 @@ type Seat struct {
 // ErrNoSeat says that a controller asks for a place in an etcd that it is no member of.
 var ErrNoSeat = errors.New("it is no member of this etcd")
 
-// A key below this, with the cluster's ID, says that a member was removed to come back, and not for good.
+// A key below this, with the cluster's ID and the peer URL, says that a member was removed to come back, and not for good.
 const reseatedPrefix = "/atoll/reseated/"
 
 // Move gives a member that has a new address that peer URL. Until then no snapshot reaches it.
@@ -58,7 +61,7 @@ func (m *Members) Reseat(ctx context.Context, seat Seat) ([]string, error) {
 	if i < 0 {
 		if granted, err := m.client.Get(ctx, key); err != nil {
 			return nil, err
-		} else if granted.Count == 0 || string(granted.Kvs[0].Value) != clusterID {
+		} else if granted.Count == 0 || !strings.HasPrefix(string(granted.Kvs[0].Value), clusterID+" ") {
 			return nil, ErrNoSeat
 		}
 		return m.Add(ctx, seat.Name, seat.PeerURL)
@@ -70,13 +73,31 @@ func (m *Members) Reseat(ctx context.Context, seat Seat) ([]string, error) {
 	if err := list.CheckLeave(old); err != nil {
 		return nil, err
 	}
-	if _, err := m.client.Put(ctx, key, clusterID); err != nil {
+	if _, err := m.client.Put(ctx, key, clusterID+" "+seat.PeerURL); err != nil {
 		return nil, err
 	}
-	if err := m.Remove(ctx, list, old); err != nil {
+	if err := m.remove(ctx, list, old); err != nil {
 		return nil, err
 	}
 	return m.Add(ctx, seat.Name, seat.PeerURL)
+}
+
+// forbidReturn ends the right of a controller that is fetching the objects anew to be added again.
+func (m *Members) forbidReturn(ctx context.Context, peerURL string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	granted, err := m.client.Get(ctx, reseatedPrefix, clientv3.WithPrefix())
+	if err != nil {
+		return err
+	}
+	for _, grant := range granted.Kvs {
+		if strings.HasSuffix(string(grant.Value), " "+peerURL) {
+			if _, err := m.client.Delete(ctx, string(grant.Key)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (m *Members) surveyWithID(ctx context.Context) (list membership.List, clusterID string, err error) {

@@ -30,8 +30,8 @@ const (
 	defragmentLimit = 10 * time.Minute
 	// turnKey exists while a member is being defragmented.
 	turnKey = "/atoll/defragmenting"
-	// Under an alarm, a member waits this long for its turn, and this long between two tries that promise nothing.
-	alarmPatience, fullPatience = time.Minute, 10 * time.Minute
+	// Under an alarm, a member waits this long between two tries that promise nothing.
+	fullPatience = 10 * time.Minute
 )
 
 // usage is the size of a member's database, in bytes.
@@ -56,7 +56,6 @@ type upkeep struct {
 	dir string
 	// afterCompaction is the space in use that the last compaction left.
 	afterCompaction int64
-	alarmedAt       time.Time
 	triedAt         time.Time
 	triedRevision   int64
 }
@@ -89,10 +88,9 @@ func (u *upkeep) run(ctx context.Context) error {
 		return err
 	}
 	if slices.ContainsFunc(status.Errors, func(text string) bool { return strings.Contains(text, etcdserverpb.AlarmType_NOSPACE.String()) }) {
-		u.alarmedAt = cmp.Or(u.alarmedAt, time.Now())
 		return u.endAlarm(ctx, status, used)
 	}
-	u.alarmedAt, u.afterCompaction = time.Time{}, min(u.afterCompaction, used.inUse)
+	u.afterCompaction = min(u.afterCompaction, used.inUse)
 	if used.tight() && used.inUse > u.afterCompaction+used.quota/20 {
 		if err := u.compact(ctx, status.Header.Revision); err != nil {
 			return err
@@ -158,7 +156,7 @@ func (u *upkeep) defragment(ctx context.Context, used usage) error {
 	return nil
 }
 
-// endAlarm cannot write a key to take turns, so the members go in the order of their alarms.
+// endAlarm cannot write a key to take turns, so the members go in the order of their IDs. No write passes before the last is done.
 func (u *upkeep) endAlarm(ctx context.Context, status *clientv3.StatusResponse, used usage) error {
 	full, err := u.fullMembers(ctx)
 	self := status.Header.MemberId
@@ -167,8 +165,8 @@ func (u *upkeep) endAlarm(ctx context.Context, status *clientv3.StatusResponse, 
 		return err
 	case !slices.Contains(full, self):
 		return errors.New("etcd takes no writes, as another controller's member is at its quota; `atoll status` there says more")
-	case self != full[0] && time.Since(u.alarmedAt) < alarmPatience:
-		return errors.New("etcd is at its quota and takes no writes; this member makes room after another")
+	case self != full[0]:
+		return errors.New("etcd is at its quota and takes no writes; this member makes room after another, whose `atoll status` says more")
 	}
 	// Only a deletion can change what another try would free.
 	limit := used.quota / 100 * 95

@@ -3,10 +3,12 @@ package atoll
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"path"
 	"slices"
 	"strings"
 
+	"atoll.dev/atoll/internal/backup/series"
 	"atoll.dev/atoll/internal/remote"
 	"atoll.dev/atoll/internal/rollout"
 )
@@ -80,14 +82,13 @@ func (n *node) putSecret(ctx context.Context, file string, content []byte) error
 }
 
 // resetNode leaves the kubelet's directory and the runtime's socket to the service, which knows them best.
-func (n *node) resetNode(ctx context.Context, flags ...string) error {
+func (n *node) resetNode(ctx context.Context) error {
 	if n.service.Installed {
 		if err := n.Stop(ctx); err != nil {
 			return err
 		}
 	}
 	reset := n.inDataDir("reset")
-	reset.Args = append(reset.Args, flags...)
 	if !n.service.Installed && n.host.KubeletRootDir != "" {
 		reset.Args = append(reset.Args, "--kubelet-root-dir="+n.host.KubeletRootDir)
 	}
@@ -105,18 +106,32 @@ if [ -h "$link" ] && [ "$link" -ef "$program" ]; then rm -f "$link"; fi
 rm -f "$program"
 `
 
+// backupsScript deletes the files with a prefix, unless the directory is a link or a mount. It prints the directory if any backup stays.
+const backupsScript = `
+dir=$1/backups prefix=$2
+[ -d "$dir" ] || exit 0
+if [ -n "$prefix" ] && [ ! -h "$dir" ] && [ "$(stat -c %d "$dir")" = "$(stat -c %d "$1/")" ]; then rm -f "$dir/$prefix"* "$dir/.$prefix"*; fi
+for file in "$dir"/atoll_*; do [ ! -f "$file" ] || { printf %s "$dir"; break; }; done
+`
+
+// settleBackups purges only those that this controller took of this cluster. Any others may be the last of their kind.
+func (n *node) settleBackups(ctx context.Context, purge bool) (left string, err error) {
+	var own struct{ Name, ClusterID string }
+	var prefix string
+	// A worker has no such record.
+	record, _ := n.output(ctx, remote.Script(`cat "$1/cluster.json"`, n.dataDir).AsRoot())
+	if purge && json.Unmarshal([]byte(record), &own) == nil && own.ClusterID != "" {
+		prefix = series.Of(own.ClusterID, own.Name).Prefix()
+	}
+	return n.output(ctx, remote.Script(backupsScript, n.dataDir, prefix).AsRoot())
+}
+
 func (n *node) Wipe(ctx context.Context, purgeBackups bool) (backups string, err error) {
 	if n.program != "" && (n.claimed || n.service.Installed) {
-		backups, err = n.output(ctx, remote.Script(`for file in "$1"/atoll_*; do [ ! -f "$file" ] || { printf %s "$1"; break; }; done`, path.Join(n.dataDir, "backups")).AsRoot())
-		if err != nil {
+		if backups, err = n.settleBackups(ctx, purgeBackups); err != nil {
 			return "", err
 		}
-		var flags []string
-		// An executable that has taken none may not know the flag.
-		if purgeBackups && backups != "" {
-			flags, backups = []string{"--purge-backups"}, ""
-		}
-		if err := n.resetNode(ctx, flags...); err != nil {
+		if err := n.resetNode(ctx); err != nil {
 			return "", err
 		}
 	}
