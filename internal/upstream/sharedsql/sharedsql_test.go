@@ -2,6 +2,7 @@ package sharedsql
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"path/filepath"
 	"sync"
@@ -28,28 +29,26 @@ func open(t *testing.T, file string) server.Backend {
 	return inner
 }
 
+// stuck has lost track of the revision. kine does so in a race: another writes between a refused create and the next poll.
+type stuck struct{ server.Backend }
+
+func (stuck) CurrentRevision(context.Context) (int64, error) { return 1, nil }
+
 func TestTheRevisionFollowsAnothersWrites(t *testing.T) {
 	file, ctx := filepath.Join(t.TempDir(), "state.db"), t.Context()
-	first, second := open(t, file), &backend{Backend: open(t, file)}
-	if err := first.Start(ctx); err != nil {
-		t.Fatal(err)
-	}
-	// The second remembers a revision, and the first writes before the second polls.
-	_, rememberErr := second.CurrentRevision(ctx)
-	_, createErr := first.Create(ctx, "/early", nil, 0)
-	startErr := second.Start(ctx)
-	want, err := first.Create(ctx, "/late", nil, 0)
-	if err := errors.Join(rememberErr, createErr, startErr, err); err != nil {
+	first, second := open(t, file), &backend{Backend: stuck{open(t, file)}}
+	startErr := errors.Join(first.Start(ctx), second.Start(ctx))
+	want, err := first.Create(ctx, "/key", nil, 0)
+	if err := errors.Join(startErr, err); err != nil {
 		t.Fatal(err)
 	}
 	if err := wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
+		// The writes go on, as the second may have begun to follow only after the one above.
+		_, createErr := first.Create(ctx, "/"+rand.Text(), nil, 0)
 		got, err := second.CurrentRevision(ctx)
-		return got >= want, err
+		return got >= want, errors.Join(createErr, err)
 	}); err != nil {
 		t.Fatalf("the revision does not reach %d: %v", want, err)
-	}
-	if own, _ := second.Backend.CurrentRevision(ctx); own >= want {
-		t.Error("kine follows by itself now, so this mending can go")
 	}
 }
 
