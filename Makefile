@@ -17,7 +17,7 @@ FAULTS := 200
 SEED := 1
 STORE := etcd
 # These have a target of their own, which keeps `make test` under 25 minutes.
-LONG_TESTS := TestApplyConverges|TestApplyControllers|TestApplyGrows|TestK0sctlContract|TestQuota|TestRotate|TestShortCertificates|TestSQLiteLevelsOff|TestVirtualIP
+LONG_TESTS := TestApplyConverges|TestApplyControllers|TestApplyGrows|TestAvailability|TestCertificatesOfAWrongClock|TestGrowth|TestK0sctlContract|TestQuota|TestRotate|TestShortCertificates|TestSQLiteLevelsOff|TestVirtualIP
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
