@@ -9,7 +9,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/kubernetes"
 
 	"atoll.dev/atoll/internal/pki"
 )
@@ -39,7 +38,8 @@ func TestRotateCA(t *testing.T) {
 	s := newSite(t)
 	d, c, w1 := s.desk(t), s.machines(t, "c", 10, 3), s.machines(t, "w", 20, 1)[0]
 	all := append(entries("controller", c...), d.podHost(t, w1, "worker"))
-	d.declare(t, all)
+	const settings = "  k0s: {config: {spec: {" + withVirtualIP + "}}}"
+	d.declare(t, all, settings)
 	d.apply(t)
 	old := d.admin(t, c[0])
 	old.run(t, probePod("one", w1))
@@ -52,24 +52,17 @@ func TestRotateCA(t *testing.T) {
 	step("Refusals", func(t *testing.T) {
 		check := untouched(t, append(c, w1)...)
 		d.fails(t, []string{"rotate-ca"}, "nothing was changed", "--force")
-		d.declare(t, all[:3])
+		d.declare(t, all[:3], settings)
 		d.fails(t, []string{"rotate-ca", "--force"}, "w1", "would be locked out")
-		d.declare(t, all)
+		d.declare(t, all, settings)
 		check()
 	})
 	step("KilledInEachPhase", func(t *testing.T) {
-		// These trust only the old authority, as a pod does that never reads its files again.
-		var clients []kubernetes.Interface
-		for _, h := range c {
-			clients = append(clients, d.asRobot(t, token, h.Address().String()+":6443", oldCA))
-		}
+		// It trusts only the old authority, as a pod does that never reads its files again.
+		client := d.asRobot(t, token, virtualIP+":6443", oldCA)
 		stop := keepTrying(t, func() error {
-			var turn int
-			took := firstSuccess(time.Now(), func(ctx context.Context) error {
-				turn++
-				return put(ctx, clients[turn%len(clients)], "beat", time.Now().String())
-			})
-			return unless(took < pageLimit, "no controller took a write for %s", took)
+			took := firstSuccess(time.Now(), func(ctx context.Context) error { return put(ctx, client, "beat", time.Now().String()) })
+			return unless(took < pageLimit, "the virtual IP took no write for %s", took)
 		})
 		d.killedAt(t, "rotate-ca --force", "192.0.2.11: restarting for the phase trust")
 		d.killedAt(t, "rotate-ca", "192.0.2.12: restarting for the phase sign")
@@ -97,7 +90,7 @@ func TestRotateCA(t *testing.T) {
 		equal(t, "the Secret", admin.kubectl(t, "get", "secret/kept", "-o", "jsonpath={.data.key}"), "dmFsdWU=")
 		d.changesNothing(t, append(c, w1)...)
 		w2 := s.machine(t, machineSpec("w2", "192.0.2.21"))
-		d.declare(t, append(all, d.podHost(t, w2, "worker")))
+		d.declare(t, append(all, d.podHost(t, w2, "worker")), settings)
 		d.apply(t, "192.0.2.21: Ready")
 		admin.run(t, probePod("two", w2))
 	})

@@ -56,7 +56,8 @@ func TestQuota(t *testing.T) {
 			used, err := etcd.Status(t.Context(), etcdURL)
 			must(t, err)
 			equal(t, "the defragmentations out of turn", len(p.defragmentations(t)), 0)
-			return unless(used.DbSize > 25<<20 && used.DbSizeInUse < used.DbSize/2, "%d of %d bytes are in use", used.DbSizeInUse, used.DbSize)
+			// The files differ in size, and whichever member first finds its own tight compacts for all.
+			return unless(used.DbSize > 20<<20 && used.DbSizeInUse < used.DbSize/2, "%d of %d bytes are in use", used.DbSizeInUse, used.DbSize)
 		})
 		// The member that has compacted would defragment in the same step.
 		for range 20 {
