@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -38,7 +39,7 @@ func (w *Worker) startNetwork(g *supervise.Group, s profile.Settings) {
 	}
 	changed := supervise.NewTrigger()
 	w.nodes.Notify(g, changed)
-	pods := podNetwork{Worker: w, settings: s}
+	pods := podNetwork{Worker: w, settings: s, log: g.Log}
 	g.Loop(supervise.Loop{
 		Name: networkComponent, Needs: []string{apiComponent, component.Kubelet, "host-network"},
 		Every: 2 * rulesInterval, Trigger: changed, Run: pods.sync,
@@ -104,6 +105,7 @@ func (h *hostNetwork) syncRules(ctx context.Context) error {
 type podNetwork struct {
 	*Worker
 	settings profile.Settings
+	log      *slog.Logger
 	// written is not written again, as other network tools may add themselves to the file.
 	written podnet.CNI
 }
@@ -139,7 +141,7 @@ func (n *podNetwork) sync(ctx context.Context) error {
 		}
 		n.written = cni
 	}
-	return errors.Join(announceErr, connectErr, podnet.CheckPrecedence())
+	return errors.Join(announceErr, connectErr, n.stopStranded(ctx, n.log, cni), podnet.CheckPrecedence())
 }
 
 // announce tells the other nodes this one's address and segment.

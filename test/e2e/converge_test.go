@@ -224,6 +224,13 @@ func (s *converging) forgottenWorker(t *testing.T) {
 	s.desk.apply(t, "w2: admitting it again", "w2: Ready")
 	awaitHealthy(t, s.controller, s.w2)
 	must(t, containing(s.kubectl(t, "-n", "kube-system", "get", "configmap", "atoll-node.w2", "-o", "yaml"), "198.51.100.5"))
+	// The new Node may have another range, and the pod that ran on must follow it.
+	pods := netip.MustParsePrefix(s.node(t, "w2").Spec.PodCIDR)
+	eventually(t, func() error {
+		addresses := strings.Fields(s.kubectl(t, "get", "pods", "--field-selector=spec.nodeName=w2", "-o", "jsonpath={.items[*].status.podIP}"))
+		stranded := slices.ContainsFunc(addresses, func(a string) bool { return !pods.Contains(netip.MustParseAddr(a)) })
+		return unless(!stranded, "w2 has the range %s, and pods at %s", pods, addresses)
+	})
 	s.kubectl(t, "rollout", "status", "deployment/web", "--timeout", patience.String())
 }
 

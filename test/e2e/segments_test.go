@@ -91,4 +91,17 @@ func TestSegments(t *testing.T) {
 		c.run(t, probePod("three", far))
 		c.awaitFetch(t, "one", c.podURL(t, "three", "/hostname"), "200 three")
 	})
+
+	t.Run("DeletedNodeReturnsWithAnotherRange", func(t *testing.T) {
+		before := c.pod(t, "three").Status.PodIP
+		c.kubectl(t, "delete", "node", "far")
+		far.restart(t)
+		// The controller manager hands the ranges out in turn.
+		eventually(t, func() error {
+			now := c.pod(t, "three").Status.PodIP
+			return unless(now != before && now != "", "the pod still has the address %q", now)
+		})
+		c.awaitFetch(t, "one", c.podURL(t, "three", "/hostname"), "200 three")
+		must(t, containing(far.log(t), "restarting a pod whose address is not in this node's range", "default/three"))
+	})
 }
