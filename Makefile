@@ -6,7 +6,6 @@ export CGO_ENABLED := 0
 export GOFLAGS := -trimpath -buildvcs=false -gcflags=all=-dwarf=false -tags=no_btrfs,no_devmapper,no_zfs,selinux,notest,grpcnotrace
 
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint v2.15.0
-S3_SERVER := github.com/versity/versitygw/cmd/versitygw v1.8.0
 LAB := atoll
 PORT := 8080
 PKG := ./...
@@ -63,89 +62,7 @@ clean:
 c-toolchain:
 	@hack/install-packages.sh gcc libc6-dev libseccomp-dev pkg-config
 
-## The payload
-
-GO_PROGRAMS := github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2 \
-	$(addprefix github.com/containernetworking/plugins/plugins/,main/bridge main/loopback ipam/host-local meta/portmap meta/bandwidth)
-GO_PROGRAM_FILES := $(addprefix $(PROGRAMS)/,$(notdir $(GO_PROGRAMS)))
-RUNC := github.com/opencontainers/runc
-RUNC_TAGS := seccomp,netgo,osusergo,urfave_cli_no_docs
-GO_INPUTS := go.mod go.sum Makefile .build/toolchain
-C_FLAGS := -Os -Wall -s
-
-$(GO_PROGRAM_FILES) &: $(GO_INPUTS) .build/ldflags
-	go build -ldflags "$$(<.build/ldflags)" -o $(PROGRAMS)/ $(GO_PROGRAMS)
-
-# runc enters namespaces from C. It takes its version from a file in its module.
-$(PROGRAMS)/runc: $(GO_INPUTS) | c-toolchain
-	CGO_ENABLED=1 go build -tags $(RUNC_TAGS) -ldflags '-s -w -linkmode external -extldflags -static' -o $@ $(RUNC)
-
-$(PROGRAMS)/pause: $(GO_INPUTS) | c-toolchain
-	@mkdir -p $(@D)
-	go mod download k8s.io/kubernetes
-	dir=$$(go list -m -f '{{.Dir}}' k8s.io/kubernetes)/build/pause; \
-	gcc $(C_FLAGS) -static -DVERSION="v$$(sed -n 's/^TAG ?= //p' "$$dir/Makefile")" -o $@ "$$dir/linux/pause.c"
-
-$(PROGRAMS)/launcher: hack/fallback/launcher.c Makefile | c-toolchain
-	@mkdir -p $(@D)
-	gcc $(C_FLAGS) -static -o $@ $<
-
-$(PROGRAMS)/protocols.so: hack/fallback/protocols.c Makefile | c-toolchain
-	@mkdir -p $(@D)
-	gcc $(C_FLAGS) -shared -fPIC -nostdlib -o $@ $<
-
-.build/debs/fallback/complete: hack/fetch-packages.sh
-	hack/fetch-packages.sh $(@D) nftables mount
-
-$(PAYLOAD): $(GO_PROGRAM_FILES) $(addprefix $(PROGRAMS)/,runc pause launcher protocols.so) \
-		.build/debs/fallback/complete $(call sources,hack/payload hack/debian internal/payload/archive)
-	go run ./hack/payload -programs $(PROGRAMS) -debs .build/debs/fallback -o $@
-
-$(LICENSES): $(GO_INPUTS) .build/debs/fallback/complete $(call sources,hack/licenses hack/debian) | c-toolchain
-	go list -deps -json=Dir,Module ./cmd/atoll $(GO_PROGRAMS) >.build/linked.json
-	CGO_ENABLED=1 go list -deps -json=Dir,Module -tags $(RUNC_TAGS) $(RUNC) >>.build/linked.json
-	go run ./hack/licenses -packages .build/linked.json -debs .build/debs/fallback -o $@
-
-## Images for the sample and the tests
-
-IMAGE_INPUTS := $(GO_INPUTS) $(call sources,hack/image hack/debian test/images)
-
-images: $(IMAGES)/nginx.tar $(IMAGES)/probe.tar
-
-.build/debs/nginx/complete: hack/fetch-packages.sh
-	hack/fetch-packages.sh $(@D) nginx busybox-static
-
-$(IMAGES)/nginx.tar: .build/debs/nginx/complete $(IMAGE_INPUTS)
-	go run ./hack/image -nginx $(<D) -o $@
-
-$(IMAGES)/probe: .build/toolchain FORCE
-	go build -ldflags '-s -w' -o $@ ./test/probe
-
-$(IMAGES)/probe.tar: $(IMAGES)/probe $(IMAGE_INPUTS)
-	go run ./hack/image -program $< -name atoll.test/probe:1 -o $@
-
-## The disk of lab hosts that have an init system
-
-debian-root: $(IMAGES)/debian-root.tar
-
-$(IMAGES)/debian-root.tar: hack/debian-root.sh hack/debian-root-customize.sh
-	@mkdir -p $(@D)
-	hack/debian-root.sh $@
-
-## The servers that tests keep objects and backups on
-
-servers: $(IMAGES)/database-root.tar $(IMAGES)/versitygw
-
-$(IMAGES)/database-root.tar: hack/debian-root.sh hack/debian-root-customize.sh
-	@mkdir -p $(@D)
-	hack/debian-root.sh $@ postgresql,mariadb-server
-
-$(IMAGES)/versitygw: Makefile .build/toolchain
-	@mkdir -p $(@D)
-	server=$$(hack/go-program.sh $(S3_SERVER)); cp "$$server" $@
-
-.build/debs/shells/complete: hack/fetch-packages.sh
-	hack/fetch-packages.sh $(@D) busybox tcsh
+include hack/payload.mk hack/images.mk
 
 ## A local cluster
 

@@ -24,10 +24,12 @@ const (
 
 // Parts inside the daemon or NodeServices that can be switched off.
 const (
+	Applier            = "applier-manager"
 	ControlAPI         = "control-api"
 	CoreDNS            = "coredns"
 	CSRApprover        = "csr-approver"
 	EndpointReconciler = "endpoint-reconciler"
+	Helm               = "helm"
 	Konnectivity       = "konnectivity-server"
 	KubeProxy          = "kube-proxy"
 	MetricsServer      = "metrics-server"
@@ -47,7 +49,7 @@ const (
 // atoll does not run is no error: it is off, as asked.
 func Optional() []string {
 	return []string{
-		"applier-manager", "autopilot", ControlAPI, CoreDNS, CSRApprover, EndpointReconciler, "helm", Konnectivity,
+		Applier, "autopilot", ControlAPI, CoreDNS, CSRApprover, EndpointReconciler, Helm, Konnectivity,
 		ControllerManager, KubeProxy, Scheduler, MetricsServer, NetworkProvider, NodeRole, SystemRBAC,
 		"update-prober", "windows-node", WorkerConfig,
 	}

@@ -89,6 +89,7 @@ func newParts(p *Plane, g *supervise.Group) *parts {
 		controllerPart(component.ControllerManager),
 		controllerPart(component.Scheduler),
 		{name: component.Konnectivity, differs: func(a, b *Plane) bool { return a.spec.Konnectivity != b.spec.Konnectivity }, start: s.startContact},
+		s.metricsPart(),
 		{name: "leader", differs: tellNodesOtherwise, start: s.startLeader},
 	}
 	for _, pt := range s.list {
@@ -132,7 +133,10 @@ func (s *parts) startContact(ctx context.Context, p *Plane, g *supervise.Group) 
 
 func tellNodesOtherwise(a, b *Plane) bool {
 	told := func(s v1beta1.ClusterSpec) v1beta1.ClusterSpec {
-		return v1beta1.ClusterSpec{Network: s.Network, WorkerProfiles: s.WorkerProfiles, FeatureGates: s.FeatureGates}
+		return v1beta1.ClusterSpec{
+			Network: s.Network, WorkerProfiles: s.WorkerProfiles, FeatureGates: s.FeatureGates,
+			MetricsServer: s.MetricsServer, Extensions: s.Extensions, Images: s.Images, LocalStorage: s.LocalStorage,
+		}
 	}
 	return !reflect.DeepEqual(told(a.spec), told(b.spec))
 }
@@ -145,6 +149,12 @@ func (s *parts) startLeader(_ context.Context, p *Plane, g *supervise.Group) (*s
 	leader.Leader{
 		Name: p.Name(), ClusterID: p.record.ClusterID, Spec: p.spec, Disabled: p.Disabled, Ranges: p.ranges(), Alone: p.alone(),
 		Client: p.client, Nodes: s.nodes, Records: s.records, EtcdMembers: members,
+		Duties: []func(*supervise.Group){
+			p.leadStacks, p.leadCharts, p.leadMetrics,
+			func(g *supervise.Group) { p.leadPolicies(g, s.nodes) },
+			func(g *supervise.Group) { p.leadVolumes(g, s.nodes) },
+			func(g *supervise.Group) { p.leadLoadBalancers(g, s.nodes) },
+		},
 	}.Start(g)
 	return nil, nil
 }

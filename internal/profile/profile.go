@@ -52,15 +52,23 @@ type Profile struct {
 
 // Settings configure a node's programs, which restart when they change.
 type Settings struct {
-	PodCIDR      netip.Prefix `json:"podCIDR"`
-	ServiceCIDR  netip.Prefix `json:"serviceCIDR"`
-	Domain       string       `json:"clusterDomain"`
-	DNSServiceIP netip.Addr   `json:"dnsServiceIP"`
+	PodCIDR     netip.Prefix `json:"podCIDR"`
+	ServiceCIDR netip.Prefix `json:"serviceCIDR"`
+	// SecondPodCIDR and SecondServiceCIDR are those of the other family, with dual stack.
+	SecondPodCIDR     netip.Prefix `json:"secondPodCIDR,omitzero"`
+	SecondServiceCIDR netip.Prefix `json:"secondServiceCIDR,omitzero"`
+	Domain            string       `json:"clusterDomain"`
+	DNSServiceIP      netip.Addr   `json:"dnsServiceIP"`
 	// ServeDNS is false when the user brings a DNS server.
 	ServeDNS     bool `json:"serveDNS"`
 	BalancerPort int  `json:"balancerPort"`
 	// PodNetwork is nil when the user brings a network plugin.
 	PodNetwork *PodNetwork `json:"podNetwork,omitempty"`
+
+	LoadBalancer v1beta1.LoadBalancer `json:"loadBalancer,omitzero"`
+	LocalStorage v1beta1.LocalStorage `json:"localStorage,omitzero"`
+	// ImageRepository is asked for every image before the image's own registry.
+	ImageRepository string `json:"imageRepository,omitempty"`
 
 	KubeProxy      v1beta1.KubeProxy `json:"kubeProxy"`
 	KubeProxyGates map[string]bool   `json:"kubeProxyFeatureGates,omitempty"`
@@ -68,6 +76,16 @@ type Settings struct {
 	// Kubelet is a partial KubeletConfiguration.
 	Kubelet      json.RawMessage `json:"kubelet,omitempty"`
 	KubeletGates map[string]bool `json:"kubeletFeatureGates,omitempty"`
+}
+
+// PodCIDRs returns the pod range of each family, the primary one first.
+func (s Settings) PodCIDRs() []netip.Prefix { return valid(s.PodCIDR, s.SecondPodCIDR) }
+
+// ServiceCIDRs returns the service range of each family, the primary one first.
+func (s Settings) ServiceCIDRs() []netip.Prefix { return valid(s.ServiceCIDR, s.SecondServiceCIDR) }
+
+func valid(prefixes ...netip.Prefix) []netip.Prefix {
+	return slices.DeleteFunc(prefixes, func(p netip.Prefix) bool { return !p.IsValid() })
 }
 
 // PodNetwork configures the built-in network.

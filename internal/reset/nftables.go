@@ -11,7 +11,9 @@ import (
 	"atoll.dev/atoll/internal/host/netnames"
 )
 
-func isOwnTable(t *nftables.Table) bool { return t.Name == netnames.Table }
+func isOwnTable(t *nftables.Table) bool {
+	return t.Name == netnames.Table || t.Name == netnames.PolicyTable
+}
 
 func isKubeProxyTable(t *nftables.Table) bool {
 	return t.Name == netnames.KubeProxyTable && (t.Family == nftables.TableFamilyIPv4 || t.Family == nftables.TableFamilyIPv6)

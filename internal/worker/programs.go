@@ -84,6 +84,10 @@ func (p *programs) start(ctx context.Context, s profile.Settings, kubelet kubele
 		return err
 	}
 	p.startNetwork(p.group, s)
+	p.keepVolumes(p.group, s)
+	if err := errors.Join(p.useRepository(s), p.enforcePolicies(ctx, p.group, s), p.announceLoadBalancers(ctx, p.group, s)); err != nil {
+		return err
+	}
 	if err := kubelet.start(p.group); err != nil {
 		return err
 	}

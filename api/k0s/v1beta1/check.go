@@ -40,6 +40,8 @@ func (c *checker) run() {
 	c.checkExtensions()
 	c.checkImages()
 	c.checkBackup()
+	c.checkLoadBalancer()
+	c.checkLocalStorage()
 	c.noteIneffective()
 	c.noteUnsupported()
 }

@@ -39,6 +39,7 @@ type ClusterSpec struct {
 	Extensions        Extensions      `json:"extensions,omitzero"`
 	Images            Images          `json:"images,omitzero"`
 	Backup            Backup          `json:"backup,omitzero"`
+	LocalStorage      LocalStorage    `json:"localStorage,omitzero"`
 }
 
 // Args are the user's additions to a component's command line.

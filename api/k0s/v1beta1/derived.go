@@ -14,6 +14,24 @@ func (n Network) PodPrefix() netip.Prefix { return prefixOf(n.PodCIDR) }
 // ServicePrefix returns the service range. It is invalid only if the config is.
 func (n Network) ServicePrefix() netip.Prefix { return prefixOf(n.ServiceCIDR) }
 
+// PodPrefixes returns the pod range of each family, the primary one first.
+func (n Network) PodPrefixes() []netip.Prefix { return n.byFamily(n.PodCIDR, n.DualStack.IPv6PodCIDR) }
+
+// ServicePrefixes returns the service range of each family, the primary one first.
+func (n Network) ServicePrefixes() []netip.Prefix {
+	return n.byFamily(n.ServiceCIDR, n.DualStack.IPv6ServiceCIDR)
+}
+
+func (n Network) byFamily(main, ipv6 string) []netip.Prefix {
+	switch {
+	case !n.DualStack.Enabled:
+		return []netip.Prefix{prefixOf(main)}
+	case n.PrimaryAddressFamily == IPv6:
+		return []netip.Prefix{prefixOf(ipv6), prefixOf(main)}
+	}
+	return []netip.Prefix{prefixOf(main), prefixOf(ipv6)}
+}
+
 // APIServiceIP returns the address of the "kubernetes" Service.
 func (n Network) APIServiceIP() netip.Addr { return n.ServicePrefix().Addr().Next() }
 

@@ -42,6 +42,7 @@ type Network struct {
 	CoreDNS                   Patchable                 `json:"coreDNS,omitzero"`
 	NodeLocalLoadBalancing    NodeLocalLoadBalancing    `json:"nodeLocalLoadBalancing,omitzero"`
 	ControlPlaneLoadBalancing ControlPlaneLoadBalancing `json:"controlPlaneLoadBalancing,omitzero"`
+	LoadBalancer              LoadBalancer              `json:"loadBalancer,omitzero"`
 }
 
 // DualStack adds IPv6 ranges to the IPv4 ones.

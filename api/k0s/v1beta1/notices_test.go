@@ -80,11 +80,6 @@ func TestUnsupported(t *testing.T) {
 		{"api: {address: '2001:db8::1'}", "api.address", "IPv6"},
 		{"storage: {etcd: {peerAddress: '2001:db8::1'}}", "peerAddress", "IPv6"},
 		{vrrp("authPass: a, virtualIPs: ['2001:db8::9/64']"), "virtualIPs[0]", "IPv6"},
-		{helm("repositories: [{name: a, url: 'oci://a'}]"), "repositories", "Helm"},
-		{chart("version: 1.10"), "charts", "Helm"},
-		{"extensions: {storage: {type: openebs_local_storage}}", "storage.type", "storage extension"},
-		{"network: {coreDNS: {" + validPatches + "}}", "coreDNS.patches", "patches"},
-		{"metricsServer: {" + validPatches + "}", "metricsServer.patches", "patches"},
 	})
 }
 

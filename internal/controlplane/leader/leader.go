@@ -51,6 +51,8 @@ type Leader struct {
 	Records *kubewatch.Cache[*corev1.ConfigMap]
 	// EtcdMembers is nil unless the cluster has an etcd that controllers can join.
 	EtcdMembers *etcdmember.Keeper
+	// Duties start the loops of other packages in the group of one term.
+	Duties []func(*supervise.Group)
 }
 
 // Start runs the loops whenever this controller leads.
@@ -120,6 +122,10 @@ func (l Leader) lead(g *supervise.Group) {
 	csrs.Notify(g, requests)
 	requests.Pull() // for those that were listed meanwhile
 	l.loop(g, "cluster-dns", l.publishDNS)
+	l.loop(g, "node-feeds", l.grantFeeds)
+	for _, start := range l.Duties {
+		start(g)
+	}
 
 	for name, run := range map[string]step{
 		component.SystemRBAC:   l.grantAccess,

@@ -36,8 +36,9 @@ func (l Leader) profile(name string, controllers []identity.Controller) profile.
 	p := profile.Profile{ClusterID: l.ClusterID, Names: l.profileNames(), Settings: profile.Settings{
 		PodCIDR: network.PodPrefix(), ServiceCIDR: network.ServicePrefix(), Domain: network.ClusterDomain,
 		DNSServiceIP: network.DNSServiceIP(), ServeDNS: !l.Disabled.Has(component.CoreDNS),
-		BalancerPort:   network.NodeLocalLoadBalancing.APIServerBindPort(),
-		KubeProxy:      network.KubeProxy,
+		BalancerPort: network.NodeLocalLoadBalancing.APIServerBindPort(),
+		KubeProxy:    network.KubeProxy,
+		LoadBalancer: network.LoadBalancer, LocalStorage: l.Spec.LocalStorage, ImageRepository: l.Spec.Images.Repository,
 		KubeProxyGates: l.Spec.FeatureGates.For(v1beta1.ComponentKubeProxy),
 		KubeletGates:   l.Spec.FeatureGates.For(v1beta1.ComponentKubelet),
 	}}

@@ -10,6 +10,7 @@ import (
 	bootstrapapi "k8s.io/cluster-bootstrap/token/api"
 
 	"atoll.dev/atoll/internal/controlplane/identity"
+	"atoll.dev/atoll/internal/nodefeed"
 	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/profile"
 )
@@ -36,6 +37,15 @@ func (l Leader) grantAccess(ctx context.Context, _ identity.Records) error {
 	return errors.Join(roleErr, profilesErr, bindingErr,
 		l.bind(ctx, nodeServices, nodeServices, pki.NodeGroup),
 		l.bind(ctx, "atoll:join", "system:node-bootstrapper", bootstrapapi.BootstrapDefaultGroup))
+}
+
+// grantFeeds goes by the pins, which come before the Nodes, so that a node's first request is not refused.
+func (l Leader) grantFeeds(ctx context.Context, records identity.Records) error {
+	var nodes []string
+	for _, pin := range records.Pins {
+		nodes = append(nodes, pin.Name)
+	}
+	return nodefeed.GrantAccess(ctx, l.Client, nodes)
 }
 
 func (l Leader) bind(ctx context.Context, name, clusterRole, to string) error {

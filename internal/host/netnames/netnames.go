@@ -14,6 +14,8 @@ const (
 
 	// Table is atoll's own nftables table.
 	Table = "atoll"
+	// PolicyTable enforces NetworkPolicies.
+	PolicyTable = "atoll-policy"
 	// KubeProxyTable is written by kube-proxy in nftables mode.
 	KubeProxyTable = "kube-proxy"
 	// HostPortTable is written by the portmap plugin, which other runtimes on the host may also use.

@@ -19,9 +19,10 @@ const cniVersion = "1.0.0"
 
 // CNI is how the runtime attaches a pod to the node's bridge.
 type CNI struct {
-	Pods    netip.Prefix
-	MTU     int
-	Hairpin bool
+	// Pods is the node's range of the primary family, and SecondPods that of the other, with dual stack.
+	Pods, SecondPods netip.Prefix
+	MTU              int
+	Hairpin          bool
 	// Leases is the directory that records which addresses are in use.
 	Leases string
 }
@@ -45,9 +46,20 @@ type plugin struct {
 }
 
 type ipam struct {
-	Type    string       `json:"type"`
-	Subnet  netip.Prefix `json:"subnet"`
-	DataDir string       `json:"dataDir"`
+	Type    string        `json:"type"`
+	Ranges  [][]ipamRange `json:"ranges"`
+	DataDir string        `json:"dataDir"`
+}
+
+type ipamRange struct {
+	Subnet netip.Prefix `json:"subnet"`
+}
+
+func (c CNI) ranges() [][]ipamRange {
+	if c.SecondPods.IsValid() {
+		return [][]ipamRange{{{c.Pods}}, {{c.SecondPods}}}
+	}
+	return [][]ipamRange{{{c.Pods}}}
 }
 
 var portmap = plugin{Type: "portmap", Backend: "nftables", Capabilities: map[string]bool{"portMappings": true}}
@@ -57,7 +69,7 @@ func (c CNI) Write() error {
 	data, err := json.MarshalIndent(pluginList{CNIVersion: cniVersion, Name: netnames.Network, Plugins: []plugin{
 		{
 			Type: "bridge", Bridge: netnames.Bridge, IsDefaultGateway: true, HairpinMode: c.Hairpin, MTU: c.MTU,
-			IPAM: &ipam{Type: "host-local", Subnet: c.Pods, DataDir: c.Leases},
+			IPAM: &ipam{Type: "host-local", Ranges: c.ranges(), DataDir: c.Leases},
 		},
 		portmap,
 		{Type: "bandwidth", Capabilities: map[string]bool{"bandwidth": true}},

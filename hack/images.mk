@@ -1,0 +1,44 @@
+# What the sample and the tests run.
+
+## Images for the sample and the tests
+
+IMAGE_INPUTS := $(GO_INPUTS) $(call sources,hack/image hack/debian test/images)
+
+images: $(IMAGES)/nginx.tar $(IMAGES)/probe.tar
+
+.build/debs/nginx/complete: hack/fetch-packages.sh
+	hack/fetch-packages.sh $(@D) nginx busybox-static
+
+$(IMAGES)/nginx.tar: .build/debs/nginx/complete $(IMAGE_INPUTS)
+	go run ./hack/image -nginx $(<D) -o $@
+
+$(IMAGES)/probe: .build/toolchain FORCE
+	go build -ldflags '-s -w' -o $@ ./test/probe
+
+$(IMAGES)/probe.tar: $(IMAGES)/probe $(IMAGE_INPUTS)
+	go run ./hack/image -program $< -name atoll.test/probe:1 -o $@
+
+## The disk of lab hosts that have an init system
+
+debian-root: $(IMAGES)/debian-root.tar
+
+$(IMAGES)/debian-root.tar: hack/debian-root.sh hack/debian-root-customize.sh
+	@mkdir -p $(@D)
+	hack/debian-root.sh $@
+
+## The servers that tests keep objects and backups on
+
+S3_SERVER := github.com/versity/versitygw/cmd/versitygw v1.8.0
+
+servers: $(IMAGES)/database-root.tar $(IMAGES)/versitygw
+
+$(IMAGES)/database-root.tar: hack/debian-root.sh hack/debian-root-customize.sh
+	@mkdir -p $(@D)
+	hack/debian-root.sh $@ postgresql,mariadb-server
+
+$(IMAGES)/versitygw: hack/images.mk .build/toolchain
+	@mkdir -p $(@D)
+	server=$$(hack/go-program.sh $(S3_SERVER)); cp "$$server" $@
+
+.build/debs/shells/complete: hack/fetch-packages.sh
+	hack/fetch-packages.sh $(@D) busybox tcsh

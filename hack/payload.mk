@@ -1,0 +1,42 @@
+# The programs and notices that the executable embeds.
+
+GO_PROGRAMS := github.com/containerd/containerd/v2/cmd/containerd-shim-runc-v2 \
+	$(addprefix github.com/containernetworking/plugins/plugins/,main/bridge main/loopback ipam/host-local meta/portmap meta/bandwidth)
+GO_PROGRAM_FILES := $(addprefix $(PROGRAMS)/,$(notdir $(GO_PROGRAMS)))
+RUNC := github.com/opencontainers/runc
+RUNC_TAGS := seccomp,netgo,osusergo,urfave_cli_no_docs
+GO_INPUTS := go.mod go.sum hack/payload.mk .build/toolchain
+C_FLAGS := -Os -Wall -s
+
+$(GO_PROGRAM_FILES) &: $(GO_INPUTS) .build/ldflags
+	go build -ldflags "$$(<.build/ldflags)" -o $(PROGRAMS)/ $(GO_PROGRAMS)
+
+# runc enters namespaces from C. It takes its version from a file in its module.
+$(PROGRAMS)/runc: $(GO_INPUTS) | c-toolchain
+	CGO_ENABLED=1 go build -tags $(RUNC_TAGS) -ldflags '-s -w -linkmode external -extldflags -static' -o $@ $(RUNC)
+
+$(PROGRAMS)/pause: $(GO_INPUTS) | c-toolchain
+	@mkdir -p $(@D)
+	go mod download k8s.io/kubernetes
+	dir=$$(go list -m -f '{{.Dir}}' k8s.io/kubernetes)/build/pause; \
+	gcc $(C_FLAGS) -static -DVERSION="v$$(sed -n 's/^TAG ?= //p' "$$dir/Makefile")" -o $@ "$$dir/linux/pause.c"
+
+$(PROGRAMS)/launcher: hack/fallback/launcher.c hack/payload.mk | c-toolchain
+	@mkdir -p $(@D)
+	gcc $(C_FLAGS) -static -o $@ $<
+
+$(PROGRAMS)/protocols.so: hack/fallback/protocols.c hack/payload.mk | c-toolchain
+	@mkdir -p $(@D)
+	gcc $(C_FLAGS) -shared -fPIC -nostdlib -o $@ $<
+
+.build/debs/fallback/complete: hack/fetch-packages.sh
+	hack/fetch-packages.sh $(@D) nftables mount
+
+$(PAYLOAD): $(GO_PROGRAM_FILES) $(addprefix $(PROGRAMS)/,runc pause launcher protocols.so) \
+		.build/debs/fallback/complete $(call sources,hack/payload hack/debian internal/payload/archive)
+	go run ./hack/payload -programs $(PROGRAMS) -debs .build/debs/fallback -o $@
+
+$(LICENSES): $(GO_INPUTS) .build/debs/fallback/complete $(call sources,hack/licenses hack/debian) | c-toolchain
+	go list -deps -json=Dir,Module ./cmd/atoll $(GO_PROGRAMS) >.build/linked.json
+	CGO_ENABLED=1 go list -deps -json=Dir,Module -tags $(RUNC_TAGS) $(RUNC) >>.build/linked.json
+	go run ./hack/licenses -packages .build/linked.json -debs .build/debs/fallback -o $@

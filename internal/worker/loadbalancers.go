@@ -1,0 +1,12 @@
+package worker
+
+import (
+	"context"
+
+	"atoll.dev/atoll/internal/profile"
+	"atoll.dev/atoll/internal/supervise"
+)
+
+func (w *Worker) announceLoadBalancers(context.Context, *supervise.Group, profile.Settings) error {
+	return nil
+}
