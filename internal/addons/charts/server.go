@@ -1,0 +1,136 @@
+package charts
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"time"
+
+	"atoll.dev/atoll/api/k0s/v1beta1"
+)
+
+// server is a repository that is ready to be asked.
+type server struct {
+	Repository
+	// home is the only scheme and host that is given the credentials.
+	home   *url.URL
+	client *http.Client
+}
+
+func (s Source) connect() (server, error) {
+	address := s.Chart
+	if s.Form() == v1beta1.ChartInRepository {
+		if address = s.Repository.URL; address == "" {
+			return server{}, errors.New("its repository has no url")
+		}
+	}
+	home, err := parseURL(address)
+	if err != nil {
+		return server{}, err
+	}
+	trust, err := s.Repository.tlsConfig()
+	if err != nil {
+		return server{}, err
+	}
+	client := &http.Client{Timeout: 5 * time.Minute, Transport: &http.Transport{
+		Proxy: http.ProxyFromEnvironment, TLSClientConfig: trust, DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSHandshakeTimeout: 10 * time.Second, ResponseHeaderTimeout: 30 * time.Second,
+		// Some servers call a .tgz gzip-encoded, and it would arrive unpacked.
+		DisableCompression: true,
+	}}
+	return server{Repository: s.Repository, home: home, client: client}, nil
+}
+
+func (r Repository) tlsConfig() (*tls.Config, error) {
+	ca, caErr := inlineOrFile(r.CA, r.CAFile)
+	cert, certErr := inlineOrFile(r.Cert, r.CertFile)
+	key, keyErr := inlineOrFile(r.Key, r.KeyFile)
+	if err := cmp.Or(caErr, certErr, keyErr); err != nil {
+		return nil, fmt.Errorf("read the repository's certificates: %w", err)
+	}
+	config := &tls.Config{InsecureSkipVerify: r.Insecure}
+	if len(ca) > 0 || r.CAFile != "" {
+		// The host's authorities stay, as a repository may keep its archives on a public server.
+		if config.RootCAs, _ = x509.SystemCertPool(); config.RootCAs == nil {
+			config.RootCAs = x509.NewCertPool()
+		}
+		if !config.RootCAs.AppendCertsFromPEM(ca) {
+			return nil, errors.New("the repository's CA holds no PEM certificate")
+		}
+	}
+	if len(cert) > 0 || len(key) > 0 {
+		pair, err := tls.X509KeyPair(cert, key)
+		if err != nil {
+			return nil, fmt.Errorf("the repository's client certificate and key are not a pair: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
+
+func inlineOrFile(inline []byte, file string) ([]byte, error) {
+	if len(inline) > 0 || file == "" {
+		return inline, nil
+	}
+	return os.ReadFile(file)
+}
+
+func (s server) fromAddress(ctx context.Context, address, version string) ([]byte, error) {
+	if v1beta1.FormOfChart(address) == v1beta1.ChartInRegistry {
+		return s.fromRegistry(ctx, address, version)
+	}
+	return s.get(ctx, address, archiveLimit)
+}
+
+func (s server) get(ctx context.Context, address string, limit int64) ([]byte, error) {
+	u, err := parseURL(address)
+	if err != nil {
+		return nil, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	if u.Scheme == s.home.Scheme && u.Host == s.home.Host && s.Username+s.Password != "" {
+		request.SetBasicAuth(s.Username, s.Password)
+	}
+	response, err := s.client.Do(request)
+	if err != nil {
+		return nil, explain(err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, refusal(address, response.StatusCode)
+	}
+	content, err := readAtMost(response.Body, limit)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", Public(address), err)
+	}
+	return content, nil
+}
+
+func refusal(address string, status int) error {
+	advice := ""
+	if status == http.StatusUnauthorized || status == http.StatusForbidden {
+		advice = "; check the repository's username and password"
+	}
+	return fmt.Errorf("%s answers %d %s%s", Public(address), status, http.StatusText(status), advice)
+}
+
+// explain adds the fix to a failed request, and takes out what its address may hold of credentials.
+func explain(err error) error {
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		err = fmt.Errorf("%s: %w", Public(failed.URL), failed.Err)
+	}
+	if errors.As(err, &x509.UnknownAuthorityError{}) {
+		return fmt.Errorf("%w; give the repository a caFile", err)
+	}
+	return err
+}
