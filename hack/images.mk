@@ -4,13 +4,19 @@
 
 IMAGE_INPUTS := $(GO_INPUTS) $(call sources,hack/image hack/debian test/images)
 
-images: $(IMAGES)/nginx.tar $(IMAGES)/probe.tar
+images: $(IMAGES)/nginx.tar $(IMAGES)/postgresql.tar $(IMAGES)/probe.tar
 
 .build/debs/nginx/complete: hack/fetch-packages.sh
 	hack/fetch-packages.sh $(@D) nginx busybox-static
 
 $(IMAGES)/nginx.tar: .build/debs/nginx/complete $(IMAGE_INPUTS)
 	go run ./hack/image -nginx $(<D) -o $@
+
+.build/debs/postgresql/complete: hack/fetch-packages.sh
+	hack/fetch-packages.sh $(@D) postgresql busybox-static
+
+$(IMAGES)/postgresql.tar: .build/debs/postgresql/complete $(IMAGE_INPUTS)
+	go run ./hack/image -postgresql $(<D) -o $@
 
 $(IMAGES)/probe: .build/toolchain FORCE
 	go build -ldflags '-s -w' -o $@ ./test/probe
@@ -26,11 +32,14 @@ $(IMAGES)/debian-root.tar: hack/debian-root.sh hack/debian-root-customize.sh
 	@mkdir -p $(@D)
 	hack/debian-root.sh $@
 
-## The servers that tests keep objects and backups on
+## The servers that tests keep objects, backups and images on
 
 S3_SERVER := github.com/versity/versitygw/cmd/versitygw v1.8.0
 
-servers: $(IMAGES)/database-root.tar $(IMAGES)/versitygw
+servers: $(IMAGES)/database-root.tar $(IMAGES)/versitygw $(IMAGES)/registry/complete
+
+$(IMAGES)/registry/complete: hack/fetch-packages.sh
+	hack/fetch-packages.sh $(@D) docker-registry
 
 $(IMAGES)/database-root.tar: hack/debian-root.sh hack/debian-root-customize.sh
 	@mkdir -p $(@D)

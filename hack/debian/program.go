@@ -28,7 +28,7 @@ type Program struct {
 
 // Releases differ in whether they have moved these under /usr.
 var (
-	programDirs = []string{"usr/sbin", "usr/bin", "sbin", "bin"}
+	programDirs = []string{"usr/lib/postgresql/*/bin", "usr/sbin", "usr/bin", "sbin", "bin"}
 	libraryDirs = []string{"usr/lib/*-linux-*", "lib/*-linux-*"}
 )
 
@@ -53,6 +53,29 @@ func (p Packages) Program(name string) (Program, error) {
 	delete(program.Libraries, loader)
 	program.Loader, err = p.read(libraryDirs, loader)
 	return program, err
+}
+
+// Files returns the regular files that match a pattern such as usr/share/*.conf, by their absolute path once installed.
+func (p Packages) Files(pattern string) (map[string][]byte, error) {
+	packages := os.DirFS(string(p))
+	matches, err := fs.Glob(packages, filepath.Join("*", pattern))
+	if err != nil {
+		return nil, err
+	}
+	files := map[string][]byte{}
+	for _, match := range matches {
+		if info, err := fs.Lstat(packages, match); err != nil || !info.Mode().IsRegular() {
+			continue
+		}
+		_, installed, _ := strings.Cut(match, "/")
+		if files["/"+installed], err = fs.ReadFile(packages, match); err != nil {
+			return nil, err
+		}
+	}
+	if len(files) == 0 {
+		return nil, fmt.Errorf("no package in %s has %s", p, pattern)
+	}
+	return files, nil
 }
 
 // read returns the file called name from the first of dirs in which some package has it.

@@ -1,4 +1,4 @@
-// Command image writes an image archive, of nginx or of a static program, without a registry.
+// Command image writes an image archive, of nginx, PostgreSQL or a static program, without a registry.
 package main
 
 import (
@@ -14,6 +14,7 @@ import (
 
 func main() {
 	nginx := flag.String("nginx", "", "make the nginx image from the packages unpacked in this directory")
+	postgresql := flag.String("postgresql", "", "make the PostgreSQL image from the packages unpacked in this directory")
 	program := flag.String("program", "", "make an image of this static executable")
 	name := flag.String("name", "", "name of the program's image")
 	format := flag.String("format", string(images.OCI), "oci or docker")
@@ -22,7 +23,7 @@ func main() {
 	flag.Parse()
 	log.SetFlags(0)
 
-	image, err := build(*nginx, *program, *name)
+	image, err := build(*nginx, *postgresql, *program, *name)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -34,13 +35,15 @@ func main() {
 	}
 }
 
-func build(nginx, program, name string) (images.Image, error) {
+func build(nginx, postgresql, program, name string) (images.Image, error) {
 	switch {
-	case nginx != "" && program == "" && name == "":
+	case nginx != "" && postgresql+program+name == "":
 		return images.Nginx(debian.Packages(nginx))
-	case nginx == "" && program != "":
+	case postgresql != "" && nginx+program+name == "":
+		return images.PostgreSQL(debian.Packages(postgresql))
+	case program != "" && nginx+postgresql == "":
 		return images.FromProgram(name, program)
 	default:
-		return images.Image{}, errors.New("give either -nginx, or -program and -name")
+		return images.Image{}, errors.New("give -nginx, or -postgresql, or -program and -name")
 	}
 }
