@@ -20,12 +20,12 @@ import (
 func newReset(logs *logFlags) *cobra.Command {
 	var dirs dirFlags
 	var criSocket string
-	var purgeBackups bool
+	var purgeBackups, purgeVolumes bool
 	cmd := &cobra.Command{
 		Use:   "reset",
 		Short: "Remove the node from this host: its service, pods, network, keys and data",
 		Long: "Remove the node from this host: its service, pods, network, keys and data. Run `atoll stop` first.\n" +
-			"Mounted volumes, scheduled backups, the config file and whatever atoll did not put in the data directory stay.",
+			"Local and mounted volumes, scheduled backups, the config file and whatever atoll did not put in the data directory stay.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			paths, err := dirs.paths()
@@ -43,7 +43,7 @@ func newReset(logs *logFlags) *cobra.Command {
 				return fmt.Errorf("--cri-socket: %w", err)
 			}
 			return reset.Run(cmd.Context(), reset.Options{
-				Paths: paths, CRISocket: socket, Service: own, Log: log, PurgeBackups: purgeBackups,
+				Paths: paths, CRISocket: socket, Service: own, Log: log, PurgeBackups: purgeBackups, PurgeVolumes: purgeVolumes,
 				CleanKubeProxy: func(ctx context.Context) error { return worker.CleanKubeProxy(ctx, paths.Run) },
 			})
 		},
@@ -51,6 +51,7 @@ func newReset(logs *logFlags) *cobra.Command {
 	dirs.register(cmd.Flags())
 	dirs.registerKubeletRoot(cmd.Flags())
 	cmd.Flags().BoolVar(&purgeBackups, "purge-backups", false, "also delete the scheduled backups in the data directory, which hold the cluster's keys")
+	cmd.Flags().BoolVar(&purgeVolumes, "purge-volumes", false, "also delete the local volumes that atoll made on this host, with all their data")
 	cmd.Flags().StringP("config", "c", "", "accepted as in k0s; reset needs no config")
 	cmd.Flags().StringVar(&criSocket, "cri-socket", "", "the runtime of your own that the node used, as remote:SOCKET")
 	return cmd

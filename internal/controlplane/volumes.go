@@ -4,7 +4,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"atoll.dev/atoll/internal/kubewatch"
+	"atoll.dev/atoll/internal/localvolume"
 	"atoll.dev/atoll/internal/supervise"
 )
 
-func (p *Plane) leadVolumes(*supervise.Group, *kubewatch.Cache[*corev1.Node]) {}
+func (p *Plane) leadVolumes(g *supervise.Group, nodes *kubewatch.Cache[*corev1.Node]) {
+	(&localvolume.Provisioner{Spec: p.spec, Client: p.client, Nodes: nodes}).Start(g)
+}

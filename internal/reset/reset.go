@@ -26,6 +26,8 @@ type Options struct {
 	Service *service.Service
 	// PurgeBackups also deletes the scheduled backups in the data directory.
 	PurgeBackups bool
+	// PurgeVolumes also deletes the local volumes, wherever they are.
+	PurgeVolumes bool
 	// Log is told what stays and why. Nil means the default logger.
 	Log *slog.Logger
 	// CleanKubeProxy, if set, removes what kube-proxy made in iptables or IPVS
@@ -66,7 +68,9 @@ func Run(ctx context.Context, o Options) error {
 	if err := n.stopPods(ctx, criPath); err != nil {
 		return fmt.Errorf("cannot stop the pods, so no data was deleted: %w", err)
 	}
-	err = n.cleanHost(ctx)
+	if err = n.cleanHost(ctx); err == nil {
+		err = n.settleVolumes(ctx)
+	}
 	if err = errors.Join(err, n.deleteState(ctx, err == nil)); err == nil && o.Service != nil {
 		err = o.Service.Remove(ctx)
 	}

@@ -115,6 +115,8 @@ const (
 type ClusterFacts struct {
 	Nodes   []kube.Node
 	Members []Member
+	// LocalVolumes are those that are bound.
+	LocalVolumes []kube.LocalVolume
 	// NodeKeys are by name, as in Installation.
 	NodeKeys map[string]string
 	Applied  kube.Applied

@@ -204,6 +204,9 @@ func (s *session) observeCluster(ctx context.Context, controller *HostFacts, con
 	if c.Nodes, err = api.Nodes(ctx); err != nil {
 		return nil, err
 	}
+	if c.LocalVolumes, err = api.LocalVolumes(ctx); err != nil {
+		return nil, err
+	}
 	if c.Members, err = l.Members(ctx, api); err != nil {
 		return nil, err
 	}

@@ -142,6 +142,7 @@ func NewPlan(file *clusterfile.File, facts *Facts, driver Driver, options Option
 	p.checkNames()
 	p.checkClocks()
 	p.checkSpareVote()
+	p.checkVolumes()
 	for _, h := range p.hosts(func(h *HostPlan) bool { return h.staying() || h.Upload || h.Unreadable != nil }) {
 		p.checkMachine(h)
 		if h.staying() {

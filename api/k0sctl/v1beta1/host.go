@@ -34,6 +34,8 @@ type Host struct {
 	NoTaints bool `json:"noTaints,omitempty"`
 	// Reset removes the host from the cluster.
 	Reset bool `json:"reset,omitempty"`
+	// AbandonVolumes consents to that although the host holds bound local volumes.
+	AbandonVolumes bool `json:"abandonVolumes,omitempty"`
 
 	// Exactly one of these three is set.
 	SSH       *SSH      `json:"ssh,omitempty"`

@@ -21,7 +21,7 @@ func newReset(f *sharedFlags) *cobra.Command {
 		Use:   "reset",
 		Short: "Wipe the cluster from all the file's hosts",
 		Long: "Wipe the cluster from all the file's hosts: pods, keys, objects, the service and the executable.\n" +
-			"It lists the hosts and asks first. The data of mounted volumes and the scheduled backups stay.",
+			"It lists the hosts and asks first. The data of local and mounted volumes and the scheduled backups stay.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return f.withEngine(cmd, func(ctx context.Context, e *rollout.Engine, d *display) error {
