@@ -47,7 +47,7 @@ linters:
             - { pkg: k8s.io/kubernetes, desc: &large "only internal/upstream may import the large upstream servers" }
             - { pkg: go.etcd.io/etcd/server, desc: *large }
             - { pkg: github.com/k3s-io/kine, desc: *large }
-            - { pkg: github.com/coredns/, desc: *large }
+            - { pkg: github.com/coredns/coredns, desc: *large }
             - { pkg: github.com/containerd/containerd/v2/cmd/, desc: *large }
         api-stands-alone:
           files: ["${config-path}/api/**"]

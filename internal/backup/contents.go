@@ -191,7 +191,29 @@ func readSettings(config []byte) (settings, error) {
 			return file.Spec, fmt.Errorf("its config has %q for a range", cidr)
 		}
 	}
-	return file.Spec, nil
+	var err error
+	ranges.DualStack, err = readDualStack(config)
+	return file.Spec, err
+}
+
+func readDualStack(config []byte) (v1beta1.DualShape, error) {
+	var file struct {
+		Spec struct {
+			API     struct{ Address, ExternalAddress string }
+			Network struct {
+				DualStack            v1beta1.DualStack
+				PrimaryAddressFamily v1beta1.AddressFamily
+			}
+		}
+	}
+	if yaml.Unmarshal(config, &file) != nil {
+		return v1beta1.DualShape{}, errors.New("its config has no valid spec.network.dualStack")
+	}
+	spec, given := v1beta1.Default().Spec, file.Spec
+	spec.API.Address, spec.API.ExternalAddress = given.API.Address, given.API.ExternalAddress
+	spec.Network.DualStack, spec.Network.PrimaryAddressFamily = given.Network.DualStack, given.Network.PrimaryAddressFamily
+	spec.ImplyPrimaryFamily()
+	return spec.Network.DualShape(), nil
 }
 
 // StorageKind names the datastore that the cluster had, as v1beta1.Storage.Kind does.

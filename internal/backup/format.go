@@ -63,6 +63,8 @@ type Summary struct {
 type Ranges struct {
 	PodCIDR     string `json:"podCIDR"`
 	ServiceCIDR string `json:"serviceCIDR"`
+	// DualStack follows from the whole of the config.
+	DualStack v1beta1.DualShape `json:"-"`
 }
 
 // Stamp is a time as k0s writes it in file names: local, whatever the Z suggests.

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
-	"atoll.dev/atoll/api/yamldoc"
 	"atoll.dev/atoll/internal/cmdline"
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/node"
@@ -120,14 +119,9 @@ func onlyNamesHost(kubeletArgs string) bool {
 }
 
 func (f *controllerFlags) loadConfig(cmd *cobra.Command, log *slog.Logger) (*v1beta1.ClusterConfig, error) {
-	var problems []error
 	config, findings, err := f.config.load(cmd, true)
 	for _, finding := range findings {
-		if finding.Kind == yamldoc.Unsupported {
-			problems = append(problems, errors.New(finding.String()))
-		} else {
-			log.Warn(finding.String())
-		}
+		log.Warn(finding.String())
 	}
-	return config, errors.Join(append(problems, err)...)
+	return config, err
 }

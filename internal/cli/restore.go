@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
-	"atoll.dev/atoll/api/yamldoc"
 	"atoll.dev/atoll/internal/backup"
 	"atoll.dev/atoll/internal/backup/restore"
 	"atoll.dev/atoll/internal/host/durable"
@@ -103,13 +102,7 @@ func writeRestoredConfig(cmd *cobra.Command, s backup.Summary, target string) (e
 			return err
 		}
 	}
-	_, findings, err := v1beta1.Parse(backup.ConfigEntry, text)
-	for _, finding := range findings {
-		if finding.Kind == yamldoc.Unsupported {
-			err = errors.Join(err, errors.New(finding.String()))
-		}
-	}
-	if err != nil {
+	if _, _, err := v1beta1.Parse(backup.ConfigEntry, text, v1beta1.IPv6SingleStack); err != nil {
 		warnOn(cmd)("the backup's config must be corrected before a controller starts with it:\n" + err.Error())
 	}
 	if target == "-" {

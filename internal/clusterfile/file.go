@@ -106,7 +106,7 @@ func load(inputs []input, source Source) (*File, error) {
 	var causes []yamldoc.Finding
 	for _, remark := range remarks {
 		// An unset variable is often the reason for another problem.
-		if remark.Kind == yamldoc.Unsupported || failed && slices.Contains(aboutVariables, remark) {
+		if failed && slices.Contains(aboutVariables, remark) {
 			causes = append(causes, remark)
 		} else {
 			f.Notices = append(f.Notices, remark)

@@ -107,7 +107,7 @@ func TestDocuments(t *testing.T) {
 		minimal + "  k0s: {config: {spec: {network: {podCIDR: a}}}}":               "standard input:7: spec.k0s.config.spec.network.podCIDR",
 		strings.Replace(minimal, "v1beta1", "v1", 1):                               "standard input:1: apiVersion",
 		strings.Replace(minimal, "kind: Cluster", "kind: Clustr", 1):               "standard input:2: kind",
-		minimal + "---\n" + configHeader + "spec: {api: {address: '2001:db8::1'}}": "standard input:10: spec.api.address: IPv6 is not supported",
+		minimal + "---\n" + configHeader + "spec: {api: {address: '2001:db8::1'}}": "standard input:10: spec.api.address: is IPv6, but pods reach the API over IPv4",
 	} {
 		_, err := loadText(text, nil)
 		wantLines(t, err, want)

@@ -58,7 +58,7 @@ func (p *Plane) apiServerArgs() []string {
 		"advertise-address":        api.Address,
 		"bind-address":             cmp.Or(p.bindHost(), "0.0.0.0"),
 		"secure-port":              strconv.Itoa(api.Port),
-		"service-cluster-ip-range": p.spec.Network.ServicePrefix().String(),
+		"service-cluster-ip-range": cmdline.List(p.spec.Network.ServicePrefixes()),
 		"allow-privileged":         "true",
 		"profiling":                "false",
 		// Without this, open watches hold a stopping server for a minute.

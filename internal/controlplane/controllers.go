@@ -5,7 +5,9 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
+	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/cmdline"
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/host/account"
@@ -34,10 +36,10 @@ func (p *Plane) controllers() []controller {
 		"cluster-signing-key-file":         ca.Key,
 		"cluster-signing-duration":         p.spec.API.CA.CertificatesExpireAfter.Duration.String(),
 		"allocate-node-cidrs":              "true",
-		"cluster-cidr":                     p.spec.Network.PodPrefix().String(),
-		"node-cidr-mask-size":              "24",
-		"service-cluster-ip-range":         p.spec.Network.ServicePrefix().String(),
+		"cluster-cidr":                     cmdline.List(p.spec.Network.PodPrefixes()),
+		"service-cluster-ip-range":         cmdline.List(p.spec.Network.ServicePrefixes()),
 	})
+	p.addNodeMasks(manager)
 	scheduler := p.commonFlags(component.Scheduler, "scheduler", 10259)
 
 	managerArgs, schedulerArgs := p.spec.ControllerManager.Args, p.spec.Scheduler.Args
@@ -45,6 +47,17 @@ func (p *Plane) controllers() []controller {
 		{component.ControllerManager, p.users.apiServer, manager.Args(managerArgs.ExtraArgs, slices.Concat(managerArgs.RawArgs, p.ControllerManagerArgs)...)},
 		{component.Scheduler, p.users.scheduler, scheduler.Args(schedulerArgs.ExtraArgs, schedulerArgs.RawArgs...)},
 	}, func(c controller) bool { return p.Disabled.Has(c.name) })
+}
+
+// addNodeMasks gives way to the flag that names no family, as the controller manager refuses both kinds together.
+func (p *Plane) addNodeMasks(flags cmdline.Flags) {
+	_, inConfig := userValue(p.spec.ControllerManager.Args, "node-cidr-mask-size")
+	if _, inFlags := cmdline.Value(p.ControllerManagerArgs, "node-cidr-mask-size"); inConfig || inFlags {
+		return
+	}
+	for _, pods := range p.spec.Network.PodPrefixes() {
+		flags["node-cidr-mask-size-"+strings.ToLower(string(v1beta1.FamilyOf(pods.Addr())))] = strconv.Itoa(p.spec.NodeMaskSize(pods))
+	}
 }
 
 func (p *Plane) commonFlags(name, credential string, port int) cmdline.Flags {

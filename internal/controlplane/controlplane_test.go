@@ -163,7 +163,7 @@ func TestFlags(t *testing.T) {
 		{"external address", "api: {externalAddress: api.example}", component.APIServer, flags{"endpoint-reconciler-type": "none"}},
 		{"kine", postgresSpec, component.APIServer, flags{"etcd-servers": "unix:///data/run/kine/kine.sock:2379", "etcd-certfile": ""}},
 		{"external etcd", externalSpec, component.APIServer, flags{"etcd-servers": "http://a:2379,http://b:2379", "etcd-prefix": "site", "etcd-cafile": ""}},
-		{"elected", "", component.ControllerManager, flags{"leader-elect": "true", "bind-address": "127.0.0.1", "node-cidr-mask-size": "24"}},
+		{"elected", "", component.ControllerManager, flags{"leader-elect": "true", "bind-address": "127.0.0.1", "node-cidr-mask-size-ipv4": "24"}},
 		{"alone", sqliteSpec, component.Scheduler, flags{"leader-elect": "false"}},
 		{"own mask size", "controllerManager: {extraArgs: {node-cidr-mask-size: '26'}}", component.ControllerManager, flags{"node-cidr-mask-size": "26"}},
 		{"own gate", "featureGates: [{name: A, enabled: true, components: [kube-scheduler]}]", component.Scheduler, flags{"feature-gates": "A=true"}},

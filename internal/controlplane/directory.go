@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -13,7 +14,7 @@ import (
 type directory struct {
 	nodes   *kubewatch.Cache[*corev1.Node]
 	records *kubewatch.Cache[*corev1.ConfigMap]
-	pods    netip.Prefix
+	pods    []netip.Prefix
 }
 
 // pins leaves it to the leader's loops to report a damaged record.
@@ -33,8 +34,8 @@ func (d directory) Exists(node string) bool {
 }
 
 func (d directory) Owner(addr netip.Addr) (string, bool) {
-	if d.pods.Contains(addr) {
-		for node, pods := range kubewatch.PodRanges(d.nodes.List(), d.pods) {
+	if i := slices.IndexFunc(d.pods, func(r netip.Prefix) bool { return r.Contains(addr) }); i >= 0 {
+		for node, pods := range kubewatch.PodRanges(d.nodes.List(), d.pods[i]) {
 			if pods.Contains(addr) {
 				return node, true
 			}

@@ -148,7 +148,7 @@ func (s *parts) startLeader(_ context.Context, p *Plane, g *supervise.Group) (*s
 	}
 	leader.Leader{
 		Name: p.Name(), ClusterID: p.record.ClusterID, Spec: p.spec, Disabled: p.Disabled, Ranges: p.ranges(), Alone: p.alone(),
-		Client: p.client, Nodes: s.nodes, Records: s.records, EtcdMembers: members,
+		Client: p.client, Nodes: s.nodes, Records: s.records, EtcdMembers: members, VetDNS: p.vetDNS,
 		Duties: []func(*supervise.Group){
 			p.leadStacks, p.leadCharts, p.leadMetrics,
 			func(g *supervise.Group) { p.leadPolicies(g, s.nodes) },

@@ -34,7 +34,8 @@ type record struct {
 }
 
 func (p *Plane) shape() joinapi.Shape {
-	return joinapi.Shape{Storage: p.spec.Storage.Kind(), PodCIDR: p.spec.Network.PodPrefix().String(), ServiceCIDR: p.spec.Network.ServicePrefix().String()}
+	n := p.spec.Network
+	return joinapi.Shape{Storage: p.spec.Storage.Kind(), PodCIDR: n.PodPrefix().String(), ServiceCIDR: n.ServicePrefix().String(), DualStack: n.DualShape()}
 }
 
 func (p *Plane) loadRecord() (record, error) {
@@ -120,6 +121,7 @@ func compareShapes(cluster, here joinapi.Shape) error {
 		{"the storage (spec.storage, or --single)", cluster.Storage, here.Storage},
 		{"spec.network.podCIDR", cluster.PodCIDR, here.PodCIDR},
 		{"spec.network.serviceCIDR", cluster.ServiceCIDR, here.ServiceCIDR},
+		{"spec.network.dualStack", cluster.DualStack.String(), here.DualStack.String()},
 	} {
 		if field.cluster != field.here {
 			problems = append(problems, fmt.Errorf("%s is %s here, but the cluster has %s", field.name, field.here, field.cluster))

@@ -32,7 +32,7 @@ type Restoration struct {
 func RecordRestore(paths layout.Paths, s backup.Summary) error {
 	pods, _ := netip.ParsePrefix(s.Network.PodCIDR)
 	services, _ := netip.ParsePrefix(s.Network.ServiceCIDR)
-	shape := joinapi.Shape{Storage: s.StorageKind(), PodCIDR: pods.Masked().String(), ServiceCIDR: services.Masked().String()}
+	shape := joinapi.Shape{Storage: s.StorageKind(), PodCIDR: pods.Masked().String(), ServiceCIDR: services.Masked().String(), DualStack: s.Network.DualStack}
 	fromK0s := s.Format == 0
 	return record{ClusterID: s.ClusterID, Shape: shape, Restored: &Restoration{
 		Archive: s.Digest, RetireK0s: fromK0s, EncryptSecrets: fromK0s,

@@ -20,7 +20,7 @@ import (
 // Complete fills in the settings that depend on the host's address and on --single.
 func Complete(config *v1beta1.ClusterConfig, addr netip.Addr, single bool) error {
 	spec := &config.Spec
-	for field, cidr := range map[string]netip.Prefix{"podCIDR": spec.Network.PodPrefix(), "serviceCIDR": spec.Network.ServicePrefix()} {
+	for field, cidr := range map[string]netip.Prefix{"podCIDR": spec.Network.PodPrefixes()[0], "serviceCIDR": spec.Network.ServicePrefixes()[0]} {
 		if cidr.Contains(addr) {
 			return fmt.Errorf("this host's address %s lies in spec.network.%s %s; choose a range that the site does not use", addr, field, cidr)
 		}
@@ -86,7 +86,7 @@ func (p *Plane) tunnels() bool { return !p.Single && !p.Disabled.Has(component.K
 
 func (p *Plane) ranges() identity.Ranges {
 	n := p.spec.Network
-	return identity.Ranges{Pods: n.PodPrefix(), Services: n.ServicePrefix(), Domain: n.ClusterDomain}
+	return identity.Ranges{Pods: n.PodPrefixes(), Services: n.ServicePrefixes(), Domain: n.ClusterDomain}
 }
 
 func (p *Plane) etcd() datastore.Etcd {

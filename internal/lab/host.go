@@ -24,6 +24,8 @@ type HostSpec struct {
 	Segment network.Segment
 	// Address defaults to the segment's first free one from .10 up.
 	Address netip.Addr
+	// Families adds an IPv6 address on Segment, or leaves that alone.
+	Families network.Families
 	// DefaultRoute points one at the router. A lab with egress always does.
 	DefaultRoute bool
 	// RestartDaemon starts the daemon again whenever it ends without having been stopped.
@@ -96,7 +98,7 @@ func (spec HostSpec) wire(rec *record) (network.Wiring, error) {
 		cables = append(cables, cable)
 	}
 	cables[0].DefaultRoute = spec.DefaultRoute || rec.Egress
-	return network.Wiring{NAT: spec.NAT, Cable: cables[0], Further: cables[1:]}, nil
+	return network.Wiring{NAT: spec.NAT, Cable: cables[0], Further: cables[1:], Families: spec.Families}, nil
 }
 
 func (h *Host) makeDisk(ctx context.Context, spec HostSpec, egress bool) error {
@@ -160,6 +162,9 @@ func (h *Host) Init() Init { return h.recorded().Init }
 
 // Address is the host's address on HostSpec.Segment.
 func (h *Host) Address() netip.Addr { return h.recorded().Cable.Address }
+
+// IPv6Address is the one that a host has there if HostSpec.Families says so.
+func (h *Host) IPv6Address() netip.Addr { return h.recorded().Cable.Segment.IPv6(h.Address()) }
 
 // Addresses lists Address, and then those of HostSpec.Further.
 func (h *Host) Addresses() []netip.Addr { return network.Addresses(h.recorded().Cables()) }

@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -61,7 +58,7 @@ func RunController(ctx context.Context, o Options, c ControllerOptions) error {
 }
 
 func (d *daemon) startController(ctx context.Context, c ControllerOptions) error {
-	addr, err := d.controllerAddress(ctx, c.Config.Spec.API)
+	addr, err := d.controllerAddress(ctx, c.Config.Spec.API, c.Config.Spec.Network.APIServiceIP())
 	if err != nil {
 		return err
 	}
@@ -88,9 +85,6 @@ func (d *daemon) startController(ctx context.Context, c ControllerOptions) error
 	if c.InitOnly {
 		return errInitialised
 	}
-	if !c.Disabled.Has("applier-manager") {
-		d.group.Loop(supervise.Loop{Name: "manifests", Every: time.Minute, Run: d.checkNoManifests})
-	}
 	if c.runsPods() {
 		err = d.startControllerWithNode(ctx, plane, c, cmp.Or(d.nodeIP, addr))
 	} else {
@@ -106,16 +100,16 @@ func (d *daemon) startController(ctx context.Context, c ControllerOptions) error
 }
 
 // controllerAddress returns the host's own address. spec.api.address may be another's that forwards to it.
-func (d *daemon) controllerAddress(ctx context.Context, api v1beta1.API) (netip.Addr, error) {
+func (d *daemon) controllerAddress(ctx context.Context, api v1beta1.API, like netip.Addr) (netip.Addr, error) {
 	const setting = "spec.api.address"
 	configured, err := netip.ParseAddr(api.Address)
 	if err != nil {
-		return d.chooseAddress(ctx, address.Hints{Peer: d.joinPeer()})
+		return d.chooseAddress(ctx, address.Hints{Peer: d.joinPeer(), Like: like})
 	}
 	err = checkLocal(configured, setting)
 	if errors.Is(err, errNotLocal) && !api.OnlyBindToAddress {
 		d.Log.Warn(err.Error() + "; it must forward to this one")
-		return d.chooseAddress(ctx, address.Hints{})
+		return d.chooseAddress(ctx, address.Hints{Like: like})
 	} else if err != nil {
 		return netip.Addr{}, err
 	}
@@ -159,16 +153,4 @@ func (d *daemon) startControllerWithNode(ctx context.Context, plane *controlplan
 		return err
 	}
 	return d.startWorker(ctx, w, worker.Membership{Identity: identity, Address: addr, LocalAPI: plane.LocalURL()})
-}
-
-// checkNoManifests keeps a k0s user's stacks from being ignored in silence.
-func (d *daemon) checkNoManifests(context.Context) error {
-	dir := d.Worker.Paths.Manifests()
-	stacks, _ := os.ReadDir(dir)
-	for _, stack := range stacks {
-		if files, _ := os.ReadDir(filepath.Join(dir, stack.Name())); len(files) > 0 {
-			return fmt.Errorf("this version does not apply the stacks in %s; use `atoll kubectl apply -R -f %[1]s`, then move them away", dir)
-		}
-	}
-	return nil
 }

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,14 +11,16 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/cmdline"
 	"atoll.dev/atoll/internal/host/address"
+	"atoll.dev/atoll/internal/worker"
 )
 
 // names are what the host and its node go by.
 type names struct {
 	hostname, nameOverride string
-	nodeIP                 netip.Addr
+	nodeIP, secondIP       netip.Addr
 }
 
 // readNames takes the node's name and address out of the kubelet's flags: certificates need them too.
@@ -38,10 +41,10 @@ func (d *daemon) readNames(runsPods bool) error {
 			"or set --kubelet-extra-args=--hostname-override=NAME", d.hostname)
 	}
 	if text, ok := cmdline.Value(d.Worker.KubeletArgs, "node-ip"); ok {
-		if d.nodeIP, err = netip.ParseAddr(text); err != nil || !d.nodeIP.Is4() || !d.nodeIP.IsGlobalUnicast() {
-			return fmt.Errorf("--node-ip=%s must be one IPv4 address that other hosts can reach", text)
+		if d.nodeIP, d.secondIP, ok = v1beta1.ParseNodeIP(text); !ok {
+			return fmt.Errorf("--node-ip=%s must be an address that other hosts can reach, or one of each IP family with a comma between them", text)
 		}
-		return checkLocal(d.nodeIP, "--node-ip")
+		return cmp.Or(checkLocal(d.nodeIP, "--node-ip"), checkLocal(cmp.Or(d.secondIP, d.nodeIP), "--node-ip"))
 	}
 	return nil
 }
@@ -65,6 +68,9 @@ func checkLocal(addr netip.Addr, setting string) error {
 func (d *daemon) chooseAddress(ctx context.Context, hints address.Hints) (netip.Addr, error) {
 	if !hints.Configured.IsValid() {
 		hints.Configured, hints.Setting = d.nodeIP, "--node-ip"
+	}
+	if hints.Configured.IsValid() && hints.Like.IsValid() && hints.Configured.Is6() != hints.Like.Is6() {
+		return netip.Addr{}, fmt.Errorf("%w; begin %s with an address of that family", worker.FamilyError{Have: hints.Configured, Like: hints.Like}, hints.Setting)
 	}
 	choice, err := address.Settle(ctx, d.Log, d.Worker.Paths.AddressFile(), hints)
 	if err != nil {

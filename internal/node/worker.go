@@ -2,15 +2,26 @@ package node
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"atoll.dev/atoll/internal/host/address"
 	"atoll.dev/atoll/internal/host/preflight"
 	"atoll.dev/atoll/internal/status"
+	"atoll.dev/atoll/internal/supervise"
 	"atoll.dev/atoll/internal/worker"
 )
 
 func (d *daemon) startWorker(ctx context.Context, w *worker.Worker, m worker.Membership) error {
-	if err := w.Start(ctx, d.group, m); err != nil {
+	m.SecondAddress = d.secondIP
+	err := w.Start(ctx, d.group, m)
+	// A token that names its controller by a host name does not tell the cluster's family. The choice is remembered.
+	if wrong, ok := errors.AsType[worker.FamilyError](err); ok {
+		if _, err := d.chooseAddress(ctx, address.Hints{Like: wrong.Like}); err != nil {
+			return err
+		}
+		return fmt.Errorf("%w, because %w", supervise.ErrStartOver, err)
+	} else if err != nil {
 		return err
 	}
 	d.running.Store(w)

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/clusterdns"
 	"atoll.dev/atoll/internal/version"
 )
 
@@ -47,7 +48,9 @@ type Profile struct {
 	Tunnels    []string `json:"tunnels,omitempty"`
 	// BackupKeepers names the nodes that keep encrypted copies of the controllers' backups.
 	BackupKeepers []string `json:"backupKeepers,omitempty"`
-	Settings      Settings `json:"settings"`
+	// DNSFiles is the coredns ConfigMap as last accepted, or nil for the default. No restart comes of a change.
+	DNSFiles clusterdns.Files `json:"dnsFiles,omitempty"`
+	Settings Settings         `json:"settings"`
 }
 
 // Settings configure a node's programs, which restart when they change.

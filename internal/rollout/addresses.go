@@ -87,6 +87,8 @@ func (f *Facts) candidates(h *HostFacts) ([]machine.Address, *Problem) {
 	if addr, field := f.declaredAddress(h); addr.IsValid() {
 		found, has := h.address(addr)
 		switch twin := f.twin(h, addr); {
+		case addr.Is6() != f.Settings.IPv6:
+			return nil, problem(h, field, "%s is not of the cluster's primary IP family; give an address that is, or set network.primaryAddressFamily in a dual-stack config", addr)
 		case !has:
 			return nil, problem(h, field, "%s is no address of this host, which has %s; set privateAddress to the one on the cluster's network", addr, listAddresses(h))
 		case twin != nil:
@@ -97,7 +99,7 @@ func (f *Facts) candidates(h *HostFacts) ([]machine.Address, *Problem) {
 		return []machine.Address{found}, nil
 	}
 	usable := filter(h.Machine.Addresses, func(a machine.Address) bool {
-		return f.twin(h, a.Addr()) == nil && !f.Settings.Pods.Contains(a.Addr()) && !slices.Contains(f.Settings.Virtual, a.Addr().String()) &&
+		return a.Addr().Is6() == f.Settings.IPv6 && f.twin(h, a.Addr()) == nil && !f.Settings.Pods.Contains(a.Addr()) && !slices.Contains(f.Settings.Virtual, a.Addr().String()) &&
 			(a.Interface == h.PrivateInterface || h.PrivateInterface == "" && a.Usable())
 	})
 	if i := slices.IndexFunc(usable, func(a machine.Address) bool { return a.Addr() == h.Installed.Address }); i >= 0 {
@@ -111,7 +113,7 @@ func (f *Facts) candidates(h *HostFacts) ([]machine.Address, *Problem) {
 	case h.PrivateInterface != "":
 		return nil, problem(h, "privateInterface", "%s has no address that only this host has, outside the pod range; the host has %s", h.PrivateInterface, listAddresses(h))
 	}
-	return nil, problem(h, "privateAddress", "the host has no address that only it has, outside the pod range, among %s; give it one on the cluster's network", listAddresses(h))
+	return nil, problem(h, "privateAddress", "the host has no address of the cluster's IP family that only it has, outside the pod range, among %s; give it one on the cluster's network", listAddresses(h))
 }
 
 // merit weighs an address by what speaks for it. Each reason outweighs all that follow.

@@ -88,6 +88,7 @@ func (p *planner) checkShape(have Shape, owner string) {
 		{"storage", have.Storage, want.Storage},
 		{"network.podCIDR", have.Pods.String(), want.Pods.String()},
 		{"network.serviceCIDR", have.Services.String(), want.Services.String()},
+		{"network.dualStack", cmp.Or(have.DualStack, "off"), cmp.Or(want.DualStack, "off")},
 	} {
 		if have.Storage != "" && field.have != field.want {
 			p.add(&Problem{Field: configField + "." + field.path,

@@ -96,6 +96,8 @@ type Settings struct {
 	Shape
 	// MigratesFrom is the storage whose objects can move to this Shape's, if there is one.
 	MigratesFrom string
+	// IPv6 says that the hosts go by addresses of that family.
+	IPv6 bool
 	// Address is set if the config fixes the controller's address.
 	Address netip.Addr
 	// External is the host:port of a balancer in front of the API, if there is one.
@@ -113,6 +115,8 @@ type Settings struct {
 type Shape struct {
 	Storage        string
 	Pods, Services netip.Prefix
+	// DualStack describes the second family, and is empty without one.
+	DualStack string
 }
 
 // Placement is a host's place in its cluster.

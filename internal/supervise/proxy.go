@@ -18,7 +18,7 @@ func NoProxy(component string) []string {
 	if inherited("HTTPS_PROXY") == "" && inherited("HTTP_PROXY") == "" {
 		return nil
 	}
-	return []string{"NO_PROXY=" + strings.TrimPrefix(inherited("NO_PROXY")+",0.0.0.0/0,.svc", ",")}
+	return []string{"NO_PROXY=" + strings.TrimPrefix(inherited("NO_PROXY")+",0.0.0.0/0,::/0,.svc", ",")}
 }
 
 func getenv(component, name string) string {

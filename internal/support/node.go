@@ -59,7 +59,7 @@ func (n *node) prepare(ctx context.Context) {
 	file := cmp.Or(n.Config, stored, layout.DefaultConfigFile)
 	if text, err := os.ReadFile(file); err == nil {
 		// The file itself is never included: one that does not parse cannot be searched for secrets.
-		if n.config, _, n.configErr = v1beta1.Parse(file, text); n.config != nil {
+		if n.config, _, n.configErr = v1beta1.Parse(file, text, v1beta1.IPv6SingleStack); n.config != nil {
 			n.scrubber.learnConfig(n.config)
 		}
 	} else if n.Config != "" || stored != "" {

@@ -1,50 +1,97 @@
 package upstream
 
 import (
+	"bytes"
 	"context"
 	"log"
 	"os"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
 	_ "github.com/coredns/coredns/plugin/acl"         // answers the cluster alone
+	_ "github.com/coredns/coredns/plugin/any"         // for the coredns ConfigMap
 	_ "github.com/coredns/coredns/plugin/bind"        // listens on the node's address
+	_ "github.com/coredns/coredns/plugin/bufsize"     // for the coredns ConfigMap
 	_ "github.com/coredns/coredns/plugin/cache"       // for outside names
 	_ "github.com/coredns/coredns/plugin/errors"      // logs failures
+	_ "github.com/coredns/coredns/plugin/file"        // for the coredns ConfigMap
 	_ "github.com/coredns/coredns/plugin/forward"     // asks the host's name servers
+	_ "github.com/coredns/coredns/plugin/header"      // for the coredns ConfigMap
+	_ "github.com/coredns/coredns/plugin/hosts"       // for the coredns ConfigMap
 	_ "github.com/coredns/coredns/plugin/kubernetes"  // cluster names
 	_ "github.com/coredns/coredns/plugin/loadbalance" // shuffles answers
+	_ "github.com/coredns/coredns/plugin/log"         // for the coredns ConfigMap
+	_ "github.com/coredns/coredns/plugin/minimal"     // for the coredns ConfigMap
+	_ "github.com/coredns/coredns/plugin/rewrite"     // for the coredns ConfigMap
+	_ "github.com/coredns/coredns/plugin/template"    // for the coredns ConfigMap
 	"github.com/miekg/dns"
 	"k8s.io/klog/v2"
+
+	"atoll.dev/atoll/internal/clusterdns"
 )
 
-// coreDNS serves until it fails. It closes configured once its plugins are set up.
-func coreDNS(corefile string, configured chan<- struct{}) error {
-	contents, err := os.ReadFile(corefile)
-	if err != nil {
-		return err
-	}
+// How soon a changed Corefile is loaded.
+const corefileInterval = 2 * time.Second
+
+func readCorefile(path string) (caddy.CaddyfileInput, error) {
+	contents, err := os.ReadFile(path)
+	return caddy.CaddyfileInput{Contents: contents, Filepath: path, ServerTypeName: "dns"}, err
+}
+
+func registerNameError() {
 	log.SetFlags(0)
-	// nxdomain comes last in the chain of plugins, where forward would be.
+	// It comes last in the chain of plugins, where forward would be.
 	dnsserver.Directives = append(slices.Clone(dnsserver.Directives), nameError{}.Name())
 	caddy.RegisterPlugin(nameError{}.Name(), caddy.Plugin{ServerType: "dns", Action: func(c *caddy.Controller) error {
 		dnsserver.GetConfig(c).AddPlugin(func(plugin.Handler) plugin.Handler { return nameError{} })
 		return nil
 	}})
-	caddy.RegisterParsingCallback("dns", nameError{}.Name(), func(caddy.Context) error {
-		// The kubernetes plugin has taken klog over, which kube-proxy needs as it was.
-		klog.ClearLogger()
-		close(configured)
-		return nil
-	})
-	instance, err := caddy.Start(caddy.CaddyfileInput{Contents: contents, Filepath: corefile, ServerTypeName: "dns"})
+}
+
+// checkCorefile sets the plugins up, and starts none.
+func checkCorefile(path string) error {
+	registerNameError()
+	corefile, err := readCorefile(path)
 	if err != nil {
 		return err
 	}
-	instance.Wait()
-	return nil
+	return caddy.ValidateAndExecuteDirectives(corefile, nil, true)
+}
+
+// coreDNS serves for ever, and loads the Corefile anew when it changes. It closes configured once its plugins are set up.
+func coreDNS(path string, configured chan<- struct{}) error {
+	registerNameError()
+	announce := sync.OnceFunc(func() { close(configured) })
+	caddy.RegisterParsingCallback("dns", nameError{}.Name(), func(caddy.Context) error {
+		// The kubernetes plugin has taken klog over, which kube-proxy needs as it was.
+		klog.ClearLogger()
+		announce()
+		return nil
+	})
+	corefile, err := readCorefile(path)
+	if err != nil {
+		return err
+	}
+	instance, err := caddy.Start(corefile)
+	if fallback, unreadable := readCorefile(path + clusterdns.FallbackSuffix); err != nil && unreadable == nil {
+		log.Print("[ERROR] DNS runs with the default settings: ", err)
+		instance, err = caddy.Start(fallback)
+	}
+	for err == nil {
+		time.Sleep(corefileInterval)
+		if next, err := readCorefile(path); err == nil && !bytes.Equal(next.Contents, corefile.Contents) {
+			// The old servers answer until the new ones do. If those fail, it logs why and returns the old.
+			corefile = next
+			if restarted, err := instance.Restart(corefile); err == nil {
+				instance = restarted
+			}
+		}
+	}
+	return err
 }
 
 // nameError answers that there is no such name.

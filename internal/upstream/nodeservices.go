@@ -4,12 +4,16 @@ import (
 	"errors"
 	"os"
 
+	"atoll.dev/atoll/internal/clusterdns"
 	"atoll.dev/atoll/internal/component"
 )
 
 // NodeServices runs CoreDNS, kube-proxy or both in one process, and returns its exit code.
 // args is `[coredns COREFILE] [kube-proxy FLAG...]`.
 func NodeServices(args []string) int {
+	if len(args) == 2 && args[0] == clusterdns.CheckCommand {
+		return exitCode(component.CoreDNS, checkCorefile(args[1]))
+	}
 	exited := make(chan int, 2)
 	running := false
 	if len(args) >= 2 && args[0] == component.CoreDNS {

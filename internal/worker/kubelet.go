@@ -27,6 +27,8 @@ import (
 type kubelet struct {
 	*Worker
 	config kubeletv1beta1.KubeletConfiguration
+	// second is the node's address of the other family, if it has one.
+	second netip.Addr
 }
 
 func (w *Worker) newKubelet(s profile.Settings) (kubelet, error) {
@@ -66,7 +68,7 @@ func (w *Worker) newKubelet(s profile.Settings) (kubelet, error) {
 	config.RegisterWithTaints = append(config.RegisterWithTaints, w.Taints...)
 	// The daemon renews the certificates, with the key that the cluster has pinned.
 	config.RotateCertificates, config.ServerTLSBootstrap = false, false
-	return kubelet{w, config}, nil
+	return kubelet{w, config, w.secondAddress(s)}, nil
 }
 
 // listener applies the user's flags, which win over the configuration file.
@@ -109,8 +111,13 @@ func (k kubelet) start(g *supervise.Group) error {
 	if k.CloudProvider {
 		flags["cloud-provider"] = "external"
 	}
+	args := flags.Args(nil, k.KubeletArgs...)
+	if k.second.IsValid() {
+		// Last, as the user's flag may name the first address alone.
+		args = append(args, "--node-ip="+cmdline.List([]netip.Addr{k.Address, k.second}))
+	}
 	program := supervise.Program{
-		Name: component.Kubelet, Args: flags.Args(nil, k.KubeletArgs...), Env: append(supervise.NoProxy(component.Kubelet), "PATH="+k.searchPath),
+		Name: component.Kubelet, Args: args, Env: append(supervise.NoProxy(component.Kubelet), "PATH="+k.searchPath),
 		Needs: []string{component.Containerd}, Before: func(context.Context) { k.dropEmptyCheckpoints(g.Log) },
 	}
 	if healthz := k.healthz(); healthz.Port != 0 {

@@ -3,12 +3,14 @@ package worker
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	componentconfig "k8s.io/component-base/config/v1alpha1"
 	proxyv1alpha1 "k8s.io/kube-proxy/config/v1alpha1"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/cmdline"
 	"atoll.dev/atoll/internal/host/preflight"
 	"atoll.dev/atoll/internal/profile"
 )
@@ -23,7 +25,7 @@ func proxyMode(configured v1beta1.ProxyMode, kernelAtLeast func(major, minor int
 
 func (w *Worker) kubeProxyConfig(s profile.Settings) (*proxyv1alpha1.KubeProxyConfiguration, error) {
 	p, mode := s.KubeProxy, proxyMode(s.KubeProxy.Mode, preflight.KernelAtLeast)
-	if err := w.checkProxyTools(mode); err != nil {
+	if err := w.checkProxyTools(mode, s.SecondPodCIDR.IsValid() || s.PodCIDR.Addr().Is6()); err != nil {
 		return nil, err
 	}
 	config := &proxyv1alpha1.KubeProxyConfiguration{
@@ -31,7 +33,7 @@ func (w *Worker) kubeProxyConfig(s profile.Settings) (*proxyv1alpha1.KubeProxyCo
 		FeatureGates:     s.KubeProxyGates,
 		ClientConnection: componentconfig.ClientConnectionConfiguration{Kubeconfig: w.Paths.KubeletKubeconfig()},
 		HostnameOverride: w.Identity.Name,
-		ClusterCIDR:      s.PodCIDR.String(),
+		ClusterCIDR:      cmdline.List(s.PodCIDRs()),
 		Mode:             proxyv1alpha1.ProxyMode(mode),
 
 		HealthzBindAddress: p.HealthzBindAddress, MetricsBindAddress: p.MetricsBindAddress, NodePortAddresses: p.NodePortAddresses,
@@ -52,7 +54,9 @@ func (w *Worker) kubeProxyConfig(s profile.Settings) (*proxyv1alpha1.KubeProxyCo
 	}
 	// The nftables mode would answer on the node's address alone; with k0s, every address answers.
 	if len(config.NodePortAddresses) == 0 && mode == v1beta1.ProxyNFTables {
-		config.NodePortAddresses = []string{"0.0.0.0/0"}
+		for _, services := range s.ServiceCIDRs() {
+			config.NodePortAddresses = append(config.NodePortAddresses, netip.PrefixFrom(services.Addr(), 0).Masked().String())
+		}
 	}
 	// Inside a container the table's size is the machine's, and kube-proxy would exit on failing to set it.
 	if !preflight.CanSizeConntrack() {
@@ -61,10 +65,13 @@ func (w *Worker) kubeProxyConfig(s profile.Settings) (*proxyv1alpha1.KubeProxyCo
 	return config, nil
 }
 
-func (w *Worker) checkProxyTools(mode v1beta1.ProxyMode) error {
+func (w *Worker) checkProxyTools(mode v1beta1.ProxyMode, ipv6 bool) error {
 	tools := map[v1beta1.ProxyMode][]string{
 		v1beta1.ProxyIPTables: {"iptables", "iptables-save", "iptables-restore"},
 		v1beta1.ProxyIPVS:     {"iptables", "iptables-save", "iptables-restore", "ipset"},
+	}
+	if ipv6 && mode != v1beta1.ProxyNFTables {
+		tools[mode] = append(tools[mode], "ip6tables", "ip6tables-save", "ip6tables-restore")
 	}
 	for _, tool := range tools[mode] {
 		if lookPath(w.searchPath, tool) == "" {

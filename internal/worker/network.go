@@ -3,9 +3,11 @@ package worker
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,7 +16,6 @@ import (
 
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/health"
-	"atoll.dev/atoll/internal/host/address"
 	"atoll.dev/atoll/internal/host/firewall"
 	"atoll.dev/atoll/internal/kubewatch"
 	"atoll.dev/atoll/internal/profile"
@@ -31,7 +32,9 @@ const (
 func (w *Worker) startNetwork(g *supervise.Group, s profile.Settings) {
 	host := hostNetwork{Worker: w, settings: s, rules: podnet.Rules{DNS: w.dnsAddress()}}
 	if s.PodNetwork != nil {
-		host.rules.Masquerade = s.PodCIDR
+		host.rules.Masquerade = s.PodCIDRs()
+	} else if s.ServeDNS {
+		host.rules.GuardDNSFor = s.PodCIDR
 	}
 	g.Loop(supervise.Loop{Name: "host-network", Every: rulesInterval, Run: host.sync})
 	if s.PodNetwork == nil {
@@ -46,25 +49,16 @@ func (w *Worker) startNetwork(g *supervise.Group, s profile.Settings) {
 	})
 	g.Loop(supervise.Loop{Name: "firewall", Every: 15 * time.Second, Run: func(context.Context) error {
 		local, _ := w.localAddress() // without it, the default route decides
-		blockers, err := firewall.Inspect(firewall.Query{PodPrefix: s.PodCIDR, Uplink: local.Interface})
-		problems := []error{err}
-		for _, b := range blockers {
-			problems = append(problems, fmt.Errorf("%s. To fix it: %s", b.Rule, b.Fix))
+		var problems []error
+		for _, pods := range s.PodCIDRs() {
+			blockers, err := firewall.Inspect(firewall.Query{PodPrefix: pods, Uplink: local.Interface})
+			problems = append(problems, err)
+			for _, b := range blockers {
+				problems = append(problems, fmt.Errorf("%s. To fix it: %s", b.Rule, b.Fix))
+			}
 		}
 		return errors.Join(problems...)
 	}})
-}
-
-func (w *Worker) localAddress() (address.Local, error) {
-	network, err := address.Observe()
-	if err != nil {
-		return address.Local{}, err
-	}
-	local, ok := network.Find(w.Address)
-	if !ok {
-		return local, fmt.Errorf("the node's address %s is no longer on this host; bring it back, or restart the daemon to move to a new one", w.Address)
-	}
-	return local, nil
 }
 
 // hostNetwork keeps up what needs no word from the API.
@@ -77,14 +71,15 @@ type hostNetwork struct {
 }
 
 func (h *hostNetwork) sync(ctx context.Context) error {
-	local, err := h.localAddress()
+	locals, err := h.localAddresses(h.settings)
 	if err != nil {
 		return err
 	}
-	return errors.Join(
-		podnet.EnableForwarding(h.settings.PodNetwork != nil),
-		podnet.RouteServices(local, h.settings.ServiceCIDR),
-		h.syncRules(ctx))
+	var problems []error
+	for _, services := range h.settings.ServiceCIDRs() {
+		problems = append(problems, podnet.EnableForwarding(services, h.settings.PodNetwork != nil), podnet.RouteServices(locals, services))
+	}
+	return errors.Join(append(problems, h.syncRules(ctx))...)
 }
 
 func (h *hostNetwork) syncRules(ctx context.Context) error {
@@ -119,22 +114,32 @@ func (n *podNetwork) sync(ctx context.Context) error {
 	if !registered {
 		return fmt.Errorf("is waiting for the Node %s to register; if that was deleted, restart this daemon", n.Identity.Name)
 	}
-	local, err := n.localAddress()
+	locals, err := n.localAddresses(n.settings)
 	if err != nil {
 		return err
 	}
-	announceErr := n.announce(ctx, self, local)
-	nodes, cluster := n.nodes.List(), n.settings.PodCIDR
-	pods, ok := kubewatch.PodRanges(nodes, cluster)[self.Name]
-	if !ok {
-		return fmt.Errorf("is waiting for the controller manager to give this node a share of %s, which may be used up", cluster)
+	var segments, pods []netip.Prefix
+	for _, local := range locals {
+		segments = append(segments, local.Prefix)
+	}
+	announceErr := n.announce(ctx, self, segments)
+	nodes, cluster := n.nodes.List(), n.settings.PodCIDRs()
+	for _, within := range cluster {
+		share, ok := kubewatch.PodRanges(nodes, within)[self.Name]
+		if !ok {
+			return fmt.Errorf("is waiting for the controller manager to give this node a share of %s, which may be used up", within)
+		}
+		pods = append(pods, share)
 	}
 	cni := podnet.CNI{
-		Pods: pods, MTU: cmp.Or(n.settings.PodNetwork.MTU, podnet.PodMTU(local.MTU)),
+		Pods: pods[0], MTU: cmp.Or(n.settings.PodNetwork.MTU, podnet.PodMTU(locals[0].MTU, n.Address)),
 		Hairpin: n.settings.PodNetwork.Hairpin, Leases: n.Paths.PodAddresses(),
 	}
+	if len(pods) > 1 {
+		cni.SecondPods = pods[1]
+	}
 	// One peer that cannot be routed to must not keep this node from running pods.
-	connectErr := podnet.Connect(local, cluster, pods, cni.MTU, podnet.Peers(self.Name, local.Prefix, nodes, cluster))
+	connectErr := podnet.Connect(locals, cluster, pods, cni.MTU, podnet.Peers(self.Name, segments, nodes, cluster))
 	if cni != n.written || !podnet.CNIPresent() {
 		if err := cni.Write(); err != nil {
 			return err
@@ -144,14 +149,26 @@ func (n *podNetwork) sync(ctx context.Context) error {
 	return errors.Join(announceErr, connectErr, n.stopStranded(ctx, n.log, cni), podnet.CheckPrecedence())
 }
 
-// announce tells the other nodes this one's address and segment.
-func (n *podNetwork) announce(ctx context.Context, self *corev1.Node, local address.Local) error {
-	if self.Annotations[podnet.SegmentAnnotation] == local.Prefix.String() {
+// announce tells the other nodes this one's addresses and segments.
+func (n *podNetwork) announce(ctx context.Context, self *corev1.Node, segments []netip.Prefix) error {
+	changes := map[string]*string{}
+	for i, annotation := range []string{podnet.SegmentAnnotation, podnet.SecondSegmentAnnotation} {
+		if have, annotated := self.Annotations[annotation]; i >= len(segments) && annotated {
+			changes[annotation] = nil
+		} else if i < len(segments) && have != segments[i].String() {
+			changes[annotation] = new(segments[i].String())
+		}
+	}
+	if len(changes) == 0 {
 		return nil
+	}
+	annotations, err := json.Marshal(changes)
+	if err != nil {
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, podnet.SegmentAnnotation, local.Prefix)
-	_, err := n.client.CoreV1().Nodes().Patch(ctx, self.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":%s}}`, annotations)
+	_, err = n.client.CoreV1().Nodes().Patch(ctx, self.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"reflect"
 	"time"
 
@@ -21,6 +22,8 @@ type programs struct {
 	group *supervise.Group
 	// running is nil while nothing runs, and working holds the last settings that did.
 	running, working *profile.Settings
+	// second is the address of the other family that the kubelet was given.
+	second netip.Addr
 
 	failed   profile.Settings
 	failure  error
@@ -30,7 +33,7 @@ type programs struct {
 // use runs the programs with want. If this host cannot, it runs them with the settings
 // that last worked: one edit of the config must not take every node down.
 func (p *programs) use(ctx context.Context, want profile.Settings) error {
-	if p.running != nil && reflect.DeepEqual(*p.running, want) {
+	if p.running != nil && reflect.DeepEqual(*p.running, want) && p.second == p.secondAddress(want) {
 		return nil
 	}
 	if p.running != nil && time.Since(p.failedAt) < retrySettingsAfter && reflect.DeepEqual(p.failed, want) {
@@ -64,7 +67,7 @@ func (p *programs) restart(ctx context.Context, s profile.Settings) error {
 		p.group.Stop()
 		return err
 	}
-	p.running, p.working = &s, &s
+	p.running, p.working, p.second = &s, &s, kubelet.second
 	return nil
 }
 

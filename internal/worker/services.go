@@ -1,25 +1,28 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	proxyv1alpha1 "k8s.io/kube-proxy/config/v1alpha1"
 	"sigs.k8s.io/yaml"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/clusterdns"
 	"atoll.dev/atoll/internal/cmdline"
 	"atoll.dev/atoll/internal/component"
+	"atoll.dev/atoll/internal/health"
 	"atoll.dev/atoll/internal/host/netnames"
 	"atoll.dev/atoll/internal/host/ports"
 	"atoll.dev/atoll/internal/host/resolv"
 	"atoll.dev/atoll/internal/profile"
 	"atoll.dev/atoll/internal/supervise"
-	"atoll.dev/atoll/internal/worker/dns"
 	"atoll.dev/atoll/internal/worker/podnet"
 )
 
@@ -64,7 +67,7 @@ func (services) proxyPort(bindAddress, field string) ports.Need {
 func (s services) start(g *supervise.Group) error {
 	var args []string
 	if s.settings.ServeDNS {
-		if _, err := s.writeCorefile(); err != nil {
+		if _, err := s.writeCorefile(); err != nil && !health.IsWarning(err) {
 			return err
 		}
 		args = append(args, component.CoreDNS, s.Paths.Corefile())
@@ -109,7 +112,7 @@ func (s services) probe() func(context.Context) error {
 	}
 	if s.usesNFTables() {
 		probes = append(probes, func(context.Context) error {
-			if !proxyRulesPresent() {
+			if !s.proxyRulesPresent() {
 				return errors.New("kube-proxy has written no rules, so Services do not work on this node")
 			}
 			return nil
@@ -137,16 +140,41 @@ func (s services) usesNFTables() bool {
 	return s.proxy != nil && s.proxy.Mode == proxyv1alpha1.ProxyMode(v1beta1.ProxyNFTables)
 }
 
-func proxyRulesPresent() bool { return podnet.HasRules(netnames.KubeProxyTable, "nat-prerouting") }
-
-func (s services) writeCorefile() (changed bool, err error) {
-	return updateConfig(s.Paths.Corefile(), []byte(dns.Server{
-		Listen: s.dnsAddress(), Domain: s.settings.Domain, Pods: s.settings.PodCIDR, ServiceIP: s.settings.DNSServiceIP,
-		Kubeconfig: s.Paths.KubeletKubeconfig(), Host: resolv.Host(),
-	}.Corefile()))
+func (s services) proxyRulesPresent() bool {
+	return !slices.ContainsFunc(s.settings.ServiceCIDRs(), func(services netip.Prefix) bool {
+		return !podnet.HasRules(services.Addr(), netnames.KubeProxyTable, "nat-prerouting")
+	})
 }
 
-// followHost restarts the child, if there is one, when the host's name servers change or someone
+// writeCorefile renders the cluster's DNS settings for this host. The child takes a change up by itself.
+func (s services) writeCorefile() (changed bool, err error) {
+	server := clusterdns.Server{
+		Listen: s.dnsAddress(), Domain: s.settings.Domain, ServiceIP: s.settings.DNSServiceIP,
+		Kubeconfig: s.Paths.KubeletKubeconfig(), Host: resolv.Host(),
+	}
+	if s.settings.PodNetwork != nil {
+		server.Pods = s.settings.PodCIDR
+	}
+	config, err := clusterdns.Read(clusterdns.Default(server.Domain), server.Domain, server.ServiceIP)
+	if err != nil {
+		return false, err
+	}
+	if _, err := server.Write(config, s.Paths.Corefile()+clusterdns.FallbackSuffix); err != nil {
+		return false, err
+	}
+	if files := s.published.Load().DNSFiles; files != nil {
+		// A later version's leader may accept what this one does not.
+		if own, err := clusterdns.Read(files, server.Domain, server.ServiceIP); err == nil {
+			config = own
+		} else {
+			changed, writeErr := server.Write(config, s.Paths.Corefile())
+			return changed, cmp.Or(writeErr, health.Warning(fmt.Errorf("DNS runs with the default settings, as this node cannot use the cluster's: %w", err)))
+		}
+	}
+	return server.Write(config, s.Paths.Corefile())
+}
+
+// followHost follows the host's name servers, and restarts the child, if there is one, when someone
 // has flushed kube-proxy's rules. In nftables mode kube-proxy would notice that only after an hour.
 func (s services) followHost(g *supervise.Group, process *supervise.Process) {
 	hadRules := false
@@ -154,13 +182,12 @@ func (s services) followHost(g *supervise.Group, process *supervise.Process) {
 		err := s.writeResolvConf(s.settings)
 		if s.settings.ServeDNS {
 			changed, writeErr := s.writeCorefile()
-			if err = errors.Join(err, writeErr); changed && writeErr == nil {
-				g.Log.Info("the host's name servers have changed", "component", component.NodeServices)
-				process.Restart()
+			if err = cmp.Or(err, writeErr); changed {
+				g.Log.Info("the host's name servers or the cluster's DNS settings have changed", "component", component.NodeServices)
 			}
 		}
 		if s.usesNFTables() {
-			hasRules := proxyRulesPresent()
+			hasRules := s.proxyRulesPresent()
 			if !hasRules && (hadRules || process.Healthy()) {
 				g.Log.Warn("kube-proxy's nftables rules were removed, and are being put back", "component", component.NodeServices)
 				process.Restart()

@@ -50,6 +50,8 @@ type Options struct {
 type Membership struct {
 	Identity nodecert.Identity
 	Address  netip.Addr
+	// SecondAddress is the user's choice for the other family, if there is one.
+	SecondAddress netip.Addr
 	// LocalAPI is the URL of the API server on this host. Without one, the node balances over all controllers.
 	LocalAPI string
 }
@@ -141,6 +143,9 @@ func (w *Worker) Start(ctx context.Context, g *supervise.Group, m Membership) er
 	w.followRepointing(g)
 	first, err := w.firstProfile(ctx, g)
 	if err != nil {
+		return err
+	}
+	if err := w.checkFamily(first.Settings); err != nil {
 		return err
 	}
 	w.nodes = kubewatch.Nodes(g, w.watcher)

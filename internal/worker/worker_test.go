@@ -46,12 +46,12 @@ func TestPreferredIPTablesComeFirst(t *testing.T) {
 	for _, name := range []string{"iptables", "iptables-nft", "iptables-nft-save", "iptables-nft-restore", "ip6tables-nft", "ip6tables-nft-save", "ip6tables-nft-restore"} {
 		must(t, os.WriteFile(filepath.Join(host, name), nil, 0o755))
 	}
-	hosttest.WantError(t, (&Worker{searchPath: host}).checkProxyTools(v1beta1.ProxyIPTables), "needs the host's iptables-save")
+	hosttest.WantError(t, (&Worker{searchPath: host}).checkProxyTools(v1beta1.ProxyIPTables, false), "needs the host's iptables-save")
 	// Twice, as a restart finds the links of the last start.
 	for range 2 {
 		searchPath, err := preferIPTables(run, "nft", host)
 		must(t, err)
-		must(t, (&Worker{searchPath: searchPath}).checkProxyTools(v1beta1.ProxyIPTables))
+		must(t, (&Worker{searchPath: searchPath}).checkProxyTools(v1beta1.ProxyIPTables, true))
 		target, _ := os.Readlink(lookPath(searchPath, "iptables"))
 		hosttest.WantText(t, target, filepath.Join(host, "iptables-nft"))
 	}

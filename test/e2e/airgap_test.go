@@ -49,6 +49,7 @@ func TestAirGappedCluster(t *testing.T) {
 		{"HostNetworkReachesTheAPI", a.hostNetworkReachesTheAPI},
 		{"DNSAnswersOnlyTheCluster", a.dnsAnswersOnlyTheCluster},
 		{"DNSSurvivesAnyResolvConf", a.dnsSurvivesAnyResolvConf},
+		{"OwnZonesAndHosts", a.ownZonesAndHosts},
 		{"LogsExecAndPortForward", a.logsExecAndPortForward},
 		{"Webhook", a.webhook},
 		{"ImportsEveryArchiveFormat", a.importsEveryArchiveFormat},

@@ -29,6 +29,7 @@ func (c *checker) run() {
 	c.checkArgs("spec.scheduler", c.spec.Scheduler.Args)
 	c.checkNetwork()
 	c.checkRanges()
+	c.checkFamilies()
 	c.checkKubeProxy()
 	c.checkNodeLocalBalancing()
 	c.checkControlPlaneBalancing()
@@ -43,7 +44,6 @@ func (c *checker) run() {
 	c.checkLoadBalancer()
 	c.checkLocalStorage()
 	c.noteIneffective()
-	c.noteUnsupported()
 }
 
 func (c *checker) invalid(at path, format string, args ...any) {

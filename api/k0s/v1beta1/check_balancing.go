@@ -58,6 +58,7 @@ func (c *checker) checkControlPlaneBalancing() {
 	for i, instance := range keepalived.VRRPInstances {
 		at := keepalivedPath.Key("vrrpInstances").Index(i)
 		c.checkVRRPInstance(at, instance)
+		c.checkVRRPFamily(at, instance)
 		c.unique(routerIDs, at.Key("virtualRouterID"), strconv.Itoa(instance.VirtualRouterID))
 		for j, cidr := range instance.VirtualIPs {
 			address, _, _ := strings.Cut(cidr, "/")

@@ -1,10 +1,8 @@
 package v1beta1
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -85,18 +83,10 @@ func (c *checker) checkRangePair(pods, services addressRange) {
 }
 
 func (c *checker) checkPodRangeSize(pods addressRange) {
-	args := c.spec.ControllerManager.Args
-	if args.flag("allocate-node-cidrs") == "false" {
+	if c.spec.ControllerManager.flag("allocate-node-cidrs") == "false" {
 		return
 	}
-	familyFlag, nodeBits := "node-cidr-mask-size-ipv4", 24
-	if familyOf(pods.prefix.Addr()) == IPv6 {
-		familyFlag, nodeBits = "node-cidr-mask-size-ipv6", 117
-	}
-	if bits, err := strconv.Atoi(cmp.Or(args.flag(familyFlag), args.flag("node-cidr-mask-size"))); err == nil {
-		nodeBits = bits
-	}
-	if pods.prefix.Bits() > nodeBits {
+	if nodeBits := c.spec.NodeMaskSize(pods.prefix); pods.prefix.Bits() > nodeBits {
 		c.invalid(pods.at, "%s is too small, as each node takes a /%d of it; use a larger range, or set node-cidr-mask-size in spec.controllerManager.extraArgs", pods.prefix, nodeBits)
 	}
 }
@@ -108,14 +98,14 @@ func (c *checker) checkServiceRangeSize(services addressRange) {
 	switch bits := hostBits(services.prefix); {
 	case bits < leastHostBits:
 		c.invalid(services.at, "%s is too small; use a /%d or a larger range", services.prefix, width-leastHostBits)
-	case bits > mostIPv6HostBits && familyOf(services.prefix.Addr()) == IPv6:
+	case bits > mostIPv6HostBits && FamilyOf(services.prefix.Addr()) == IPv6:
 		c.invalid(services.at, "%s is too large; use a /%d or a smaller range", services.prefix, width-mostIPv6HostBits)
 	}
 }
 
 func (c *checker) checkDualStackFamily(want AddressFamily, ranges ...addressRange) {
 	for _, r := range ranges {
-		if r.prefix.IsValid() && familyOf(r.prefix.Addr()) != want {
+		if r.prefix.IsValid() && FamilyOf(r.prefix.Addr()) != want {
 			c.invalid(r.at, "must be %s with dual stack; put the IPv4 ranges in spec.network and the IPv6 ones in its dualStack", want)
 		}
 	}
@@ -125,9 +115,9 @@ func (c *checker) checkSingleStack(pods, services addressRange) {
 	if !pods.prefix.IsValid() || !services.prefix.IsValid() {
 		return
 	}
-	family, primary := familyOf(pods.prefix.Addr()), c.spec.Network.PrimaryAddressFamily
+	family, primary := FamilyOf(pods.prefix.Addr()), c.spec.Network.PrimaryAddressFamily
 	switch {
-	case family != familyOf(services.prefix.Addr()):
+	case family != FamilyOf(services.prefix.Addr()):
 		at, other := c.blame(pods.at, services.at)
 		c.invalid(at, "is not of the same IP family as %s; make both IPv4, and put IPv6 ranges in spec.network.dualStack", other)
 	case family == IPv6 && !slices.Contains(c.gates, IPv6SingleStack):
@@ -135,13 +125,6 @@ func (c *checker) checkSingleStack(pods, services addressRange) {
 	case (primary == IPv4 || primary == IPv6) && primary != family:
 		c.invalid("spec.network.primaryAddressFamily", "is %s, but the ranges are %s; remove it, or enable dualStack", primary, family)
 	}
-}
-
-func familyOf(addr netip.Addr) AddressFamily {
-	if addr.Is6() {
-		return IPv6
-	}
-	return IPv4
 }
 
 // hostAddress is a setting that holds the IP address of a real machine.

@@ -8,10 +8,10 @@ import (
 	"strings"
 )
 
-// PodPrefix returns the pod range. It is invalid only if the config is.
+// PodPrefix returns podCIDR. It is invalid only if the config is.
 func (n Network) PodPrefix() netip.Prefix { return prefixOf(n.PodCIDR) }
 
-// ServicePrefix returns the service range. It is invalid only if the config is.
+// ServicePrefix returns serviceCIDR. It is invalid only if the config is.
 func (n Network) ServicePrefix() netip.Prefix { return prefixOf(n.ServiceCIDR) }
 
 // PodPrefixes returns the pod range of each family, the primary one first.
@@ -33,12 +33,12 @@ func (n Network) byFamily(main, ipv6 string) []netip.Prefix {
 }
 
 // APIServiceIP returns the address of the "kubernetes" Service.
-func (n Network) APIServiceIP() netip.Addr { return n.ServicePrefix().Addr().Next() }
+func (n Network) APIServiceIP() netip.Addr { return n.ServicePrefixes()[0].Addr().Next() }
 
 // DNSServiceIP returns the address of the cluster's DNS Service: the tenth of
 // the service range, or the second where the range is too small for that.
 func (n Network) DNSServiceIP() netip.Addr {
-	services := n.ServicePrefix()
+	services := n.ServicePrefixes()[0]
 	offset := 10
 	if hostBits(services) <= 3 {
 		offset = 2

@@ -44,7 +44,7 @@ func isNodeLocal(at path) bool {
 // object, given as JSON, and the notices about that spec. The object may repeat a node-local
 // or fixed setting, but not change it. An error has one line for each problem.
 func (s ClusterSpec) WithDynamic(spec []byte) (ClusterSpec, []string, error) {
-	fixed := ClusterSpec{Network: Network{Provider: s.Network.Provider, PodCIDR: s.Network.PodCIDR}}.withNodeLocal(s)
+	fixed := ClusterSpec{Network: Network{Provider: s.Network.Provider, PodCIDR: s.Network.PodCIDR, DualStack: s.Network.DualStack}}.withNodeLocal(s)
 	base, err := json.Marshal(fixed)
 	if err != nil {
 		return s, nil, err
@@ -55,7 +55,7 @@ func (s ClusterSpec) WithDynamic(spec []byte) (ClusterSpec, []string, error) {
 	}
 	// Lines mean nothing in an object.
 	describe := func(f Finding) string { return strings.TrimPrefix(string(f.Path)+": "+f.Message, ": ") }
-	config, findings, err := Parse("", document)
+	config, findings, err := Parse("", document, IPv6SingleStack) // The ranges are the file's, which has passed the gate.
 	var invalid *yamldoc.Error
 	if errors.As(err, &invalid) {
 		findings = append(invalid.Problems, findings...)
@@ -84,6 +84,9 @@ func (s ClusterSpec) checkUnchanged(next ClusterSpec) (problems []error) {
 	const cannotChange = "%s: cannot change in a cluster that exists; set it back to %s"
 	if next.Network.PodPrefix() != s.Network.PodPrefix() {
 		problems = append(problems, fmt.Errorf(cannotChange, "spec.network.podCIDR", s.Network.PodCIDR))
+	}
+	if next.Network.DualShape() != s.Network.DualShape() {
+		problems = append(problems, fmt.Errorf(cannotChange, "spec.network.dualStack", s.Network.DualShape()))
 	}
 	if next.Network.Provider != s.Network.Provider {
 		problems = append(problems, fmt.Errorf(cannotChange, "spec.network.provider", s.Network.Provider))

@@ -73,19 +73,3 @@ func TestNotices(t *testing.T) {
 		{besideVRRP("configTemplateVS: /a"), "configTemplateVS", "no keepalived"},
 	})
 }
-
-func TestUnsupported(t *testing.T) {
-	wantFindings(t, true, []rule{
-		{dualStack("IPv6podCIDR: 'fd00::/108', IPv6serviceCIDR: 'fd01::/108'"), "dualStack.enabled", "dual stack"},
-		{"api: {address: '2001:db8::1'}", "api.address", "IPv6"},
-		{"storage: {etcd: {peerAddress: '2001:db8::1'}}", "peerAddress", "IPv6"},
-		{vrrp("authPass: a, virtualIPs: ['2001:db8::9/64']"), "virtualIPs[0]", "IPv6"},
-	})
-}
-
-func TestIPv6OnlyIsValidWithItsGate(t *testing.T) {
-	_, findings, err := Parse("k0s.yaml", []byte("spec: {network: {podCIDR: 'fd00::/108', serviceCIDR: 'fd01::/108'}}"), IPv6SingleStack)
-	if err != nil || len(findings) != 2 || findings[0].Kind != Unsupported || findings[1].Kind != Unsupported {
-		t.Errorf("got %v, %v; want both ranges marked unsupported", findings, err)
-	}
-}

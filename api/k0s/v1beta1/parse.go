@@ -19,8 +19,7 @@ type Finding = yamldoc.Finding
 const (
 	// Notice marks a setting that is accepted but has no meaning here.
 	Notice = yamldoc.Notice
-	// Unsupported marks a valid setting that this version cannot run. A
-	// controller must not start with one.
+	// Unsupported marks a valid setting that this version cannot run. There is none.
 	Unsupported = yamldoc.Unsupported
 )
 

@@ -101,9 +101,9 @@ func (c hostChecker) foldKubeletArgs(f flag, all flags) {
 	}
 	switch text, given := all.kubeletValue(kubeletNodeIP); {
 	case !given:
-	case !h.NodeIP().Is4() || !h.NodeIP().IsGlobalUnicast():
-		c.invalid(at, "--%s: %s is not one IPv4 address that other hosts can reach; write one such as 192.0.2.10", kubeletNodeIP, quote(text))
-	case h.PrivateAddress != "" && h.PrivateAddress != text:
+	case !h.NodeIP().IsValid():
+		c.invalid(at, "--%s: %s is not an address that other hosts can reach; write one such as 192.0.2.10, or with dual stack 192.0.2.10,2001:db8::10", kubeletNodeIP, quote(text))
+	case h.PrivateAddress != "" && h.PrivateAddress != h.NodeIP().String():
 		c.invalid(at, "--%s is %s and privateAddress is %s, but a host has one address in the cluster; remove one of them", kubeletNodeIP, text, h.PrivateAddress)
 	}
 }

@@ -170,12 +170,12 @@ func (c hostChecker) checkPrivateNetwork() {
 		return
 	}
 	switch addr, err := netip.ParseAddr(h.PrivateAddress); {
-	case err != nil || addr.Zone() != "":
+	case err != nil || addr.Zone() != "" || addr.Is4In6():
 		c.invalid(c.at("privateAddress"), "%s is not an IP address; write one such as 192.0.2.10, without a port or prefix length", quote(h.PrivateAddress))
-	case addr.Is6():
-		c.invalid(c.at("privateAddress"), "IPv6 is not supported in this version; use IPv4")
 	case !addr.IsGlobalUnicast():
 		c.invalid(c.at("privateAddress"), "%s is not an address at which others can reach the host; give one that is, or remove the key", addr)
+	default:
+		h.PrivateAddress = addr.String()
 	}
 }
 

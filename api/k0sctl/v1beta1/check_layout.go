@@ -75,7 +75,7 @@ func (c *checker) checkConfig(config Config) {
 	c.cluster.externalDatastore = spec.Storage.Joinable() && (spec.Storage.Type == k0s.StorageKine || spec.Storage.Etcd.ExternalCluster != nil)
 	for _, h := range c.cluster.Spec.Hosts {
 		addr, _ := netip.ParseAddr(h.PrivateAddress)
-		for _, prefix := range []netip.Prefix{spec.Network.PodPrefix(), spec.Network.ServicePrefix()} {
+		for _, prefix := range append(spec.Network.PodPrefixes(), spec.Network.ServicePrefixes()...) {
 			if prefix.Contains(addr) {
 				c.invalid(h.Path().Key("privateAddress"), "%s is inside %s, a range of the cluster; choose another podCIDR or serviceCIDR in spec.k0s.config.spec.network", addr, prefix)
 			}

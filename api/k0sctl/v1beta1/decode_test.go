@@ -115,7 +115,7 @@ func TestRefusals(t *testing.T) {
 		{withFlags("-c /k0s.yaml"), "installFlags[0]", "for controllers"},
 		{withFlags("--single=maybe"), "installFlags[0]", "switch"},
 		{withFlags("--env=a-b=c"), "installFlags[0]", "name a variable"},
-		{withFlags("--kubelet-extra-args=--node-ip=a"), "installFlags[0]", "IPv4"},
+		{withFlags("--kubelet-extra-args=--node-ip=a"), "installFlags[0]", "not an address"},
 		{worker("privateAddress: 192.0.2.1, installFlags: [--kubelet-extra-args=--node-ip=192.0.2.2]"), "installFlags[0]", "one address"},
 		{withFlags("--bogus"), "hosts[1].installFlags", "install refuses"},
 		{k0sBlock("dynamicConfig: true"), "dynamicConfig", "install refuses"},

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	k0s "atoll.dev/atoll/api/k0s/v1beta1"
 )
 
 // InstallOptions are the facts about a host that the file does not have.
@@ -81,9 +83,11 @@ func (h Host) TokenPath() string {
 	return cmp.Or(f.value, DefaultTokenPath)
 }
 
-// NodeIP returns the user's own --node-ip. It is not valid if there is none.
+// NodeIP returns the first address in the user's own --node-ip. It is not valid if there is none.
 func (h Host) NodeIP() netip.Addr {
 	text, _ := h.flags().kubeletValue(kubeletNodeIP)
-	addr, _ := netip.ParseAddr(text)
-	return addr
+	if addr, _, ok := k0s.ParseNodeIP(text); ok {
+		return addr
+	}
+	return netip.Addr{}
 }

@@ -55,7 +55,7 @@ func startupFile(daemon status.Status) ([]byte, bool) {
 
 // yields reports whether the daemon would come to the running config from text.
 func yields(text []byte, daemon status.Status, running []byte) bool {
-	config, _, err := v1beta1.Parse(backup.ConfigEntry, text)
+	config, _, err := v1beta1.Parse(backup.ConfigEntry, text, v1beta1.IPv6SingleStack)
 	address, _ := netip.ParseAddr(daemon.Address)
 	if err != nil || controlplane.Complete(config, address, daemon.SingleNode) != nil {
 		return false

@@ -122,7 +122,7 @@ func checkEdit(text, controllerConfig []byte) (*unstructured.Unstructured, error
 	if err := yaml.UnmarshalStrict(text, edited); err != nil {
 		return nil, err
 	}
-	local, _, err := k0s.Parse("the controller's k0s.yaml", controllerConfig)
+	local, _, err := k0s.Parse("the controller's k0s.yaml", controllerConfig, k0s.IPv6SingleStack)
 	if err == nil {
 		_, _, err = clusterconfig.Read(edited, local.Spec)
 	}

@@ -94,7 +94,7 @@ func TestObjectsThatAreRefused(t *testing.T) {
 		"konnectivity: {agentPort: 6443}":                          "port 6443 is also that of",
 		"network: 7":                                               "spec.network",
 		"workerProfiles: [{name: small, values: {maxPods: many}}]": "maxPods",
-		"extensions: {helm: {repositories: [{name: a, url: 'https://charts.example'}]}}": "not supported",
+		"network: {kuberouter: {peerRouterIPs: 192.0.2.1}}":        "custom",
 	} {
 		_, _, err := Read(objectWith(t, spec), local)
 		hosttest.WantError(t, err, want)

@@ -33,7 +33,7 @@ type Policy struct {
 
 // Ranges are the names and addresses that belong to the cluster, never to a host.
 type Ranges struct {
-	Pods, Services netip.Prefix
+	Pods, Services []netip.Prefix
 	Domain         string
 }
 
@@ -169,13 +169,13 @@ func (p Policy) checkName(name string) error {
 }
 
 func (p Policy) checkAddress(pin Pin, addr netip.Addr) error {
-	switch {
-	case !addr.IsGlobalUnicast():
+	if !addr.IsGlobalUnicast() {
 		return fmt.Errorf("%s is no address that other hosts can reach", addr)
-	case p.Services.Contains(addr):
-		return fmt.Errorf("%s lies in the service range %s; give this host another address", addr, p.Services)
-	case p.Pods.Contains(addr):
-		return fmt.Errorf("%s lies in the pod range %s; give this host another address", addr, p.Pods)
+	}
+	for kind, ranges := range map[string][]netip.Prefix{"service": p.Services, "pod": p.Pods} {
+		if i := slices.IndexFunc(ranges, func(r netip.Prefix) bool { return r.Contains(addr) }); i >= 0 {
+			return fmt.Errorf("%s lies in the %s range %s; give this host another address", addr, kind, ranges[i])
+		}
 	}
 	if c, ok := p.controllerWith(addr.String()); ok && c.Name != pin.Controller {
 		return fmt.Errorf("%s is in the API certificate of the controller %s; choose another with --kubelet-extra-args=--node-ip=ADDRESS, or take it out of spec.api.sans", addr, c.Name)

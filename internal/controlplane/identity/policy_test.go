@@ -19,7 +19,7 @@ var (
 	must   = hosttest.Must
 	addr   = netip.MustParseAddr
 	now    = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
-	ranges = Ranges{Pods: netip.MustParsePrefix("10.244.0.0/16"), Services: netip.MustParsePrefix("10.96.0.0/12"), Domain: "cluster.local"}
+	ranges = Ranges{Pods: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16"), netip.MustParsePrefix("fd00::/108")}, Services: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12"), netip.MustParsePrefix("fd00::/108")}, Domain: "cluster.local"}
 	c1     = Controller{Name: "c1", Hosts: []string{"c1", "kubernetes", "API.example", "192.0.2.1", "192.0.2.100"}}
 )
 

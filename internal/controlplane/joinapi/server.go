@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 
+	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/controlplane/datastore"
 	"atoll.dev/atoll/internal/controlplane/keys"
 	"atoll.dev/atoll/internal/pki/token"
@@ -22,9 +23,10 @@ const (
 // Shape is what all controllers of a cluster must agree on, for all its life.
 type Shape struct {
 	// Storage is etcd, external etcd, or kine with the kind of its database.
-	Storage     string `json:"storage"`
-	PodCIDR     string `json:"podCIDR"`
-	ServiceCIDR string `json:"serviceCIDR"`
+	Storage     string            `json:"storage"`
+	PodCIDR     string            `json:"podCIDR"`
+	ServiceCIDR string            `json:"serviceCIDR"`
+	DualStack   v1beta1.DualShape `json:"dualStack,omitzero"`
 }
 
 // KeysResponse answers a request for the cluster's keys.

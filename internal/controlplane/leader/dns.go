@@ -17,8 +17,11 @@ import (
 	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 	discoveryapply "k8s.io/client-go/applyconfigurations/discovery/v1"
 
+	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/addons/patch"
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/controlplane/identity"
+	"atoll.dev/atoll/internal/health"
 	"atoll.dev/atoll/internal/profile"
 )
 
@@ -50,16 +53,21 @@ func (l Leader) publishDNS(ctx context.Context, records identity.Records) error 
 	}
 	service := corev1apply.Service(dnsService, metav1.NamespaceSystem).WithSpec(spec).WithLabels(managed).
 		WithLabels(map[string]string{"k8s-app": dnsService, "kubernetes.io/name": "CoreDNS", "kubernetes.io/cluster-service": "true"})
+	// The Service is written without a patch that does not fit, as no pod could do without it.
+	patchErr := patch.Apply(service, "Service", metav1.NamespaceSystem, dnsService, l.Spec.Network.CoreDNS.Patches)
 	if _, err := l.Client.CoreV1().Services(metav1.NamespaceSystem).Apply(ctx, service, applyOptions); err != nil {
 		return fmt.Errorf("write the Service %s: %w", dnsService, err)
 	}
 	nodes := map[string]netip.Addr{}
 	for _, pin := range records.Pins {
-		if pin.Address.IsValid() && l.nodeExists(pin.Name) {
+		if pin.Address.IsValid() && v1beta1.FamilyOf(pin.Address) == l.Spec.Network.Primary() && l.nodeExists(pin.Name) {
 			nodes[pin.Name] = pin.Address
 		}
 	}
-	return l.publishDNSEndpoints(ctx, nodes)
+	if err := l.publishDNSEndpoints(ctx, nodes); err != nil || patchErr == nil {
+		return err
+	}
+	return health.Warning(fmt.Errorf("spec.network.coreDNS.%w", patchErr))
 }
 
 func (l Leader) publishDNSEndpoints(ctx context.Context, nodes map[string]netip.Addr) error {
@@ -67,7 +75,7 @@ func (l Leader) publishDNSEndpoints(ctx context.Context, nodes map[string]netip.
 	var written []string
 	for chunk := range slices.Chunk(slices.Sorted(maps.Keys(nodes)), endpointsPerSlice) {
 		name := fmt.Sprintf("%s-nodes-%d", dnsService, len(written))
-		slice := discoveryapply.EndpointSlice(name, metav1.NamespaceSystem).WithLabels(sliceLabels(dnsService)).WithAddressType(discoveryv1.AddressTypeIPv4)
+		slice := discoveryapply.EndpointSlice(name, metav1.NamespaceSystem).WithLabels(sliceLabels(dnsService)).WithAddressType(l.addressType())
 		for _, port := range dnsPorts {
 			slice.WithPorts(discoveryapply.EndpointPort().WithName(port.name).WithProtocol(port.protocol).WithPort(profile.DNSPort))
 		}

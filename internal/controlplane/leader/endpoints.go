@@ -25,18 +25,23 @@ func WritesEndpoints(spec v1beta1.ClusterSpec, disabled component.Disabled) bool
 	return spec.API.ExternalAddress != "" && !spec.Network.ControlPlaneLoadBalancing.Enabled && !disabled.Has(component.EndpointReconciler)
 }
 
+// addressType is that of the API's and DNS's endpoints.
+func (l Leader) addressType() discoveryv1.AddressType {
+	return discoveryv1.AddressType(l.Spec.Network.Primary())
+}
+
 // publishExternalAddress sends pods through the user's balancer: the controllers' own addresses may be out of their reach.
 func (l Leader) publishExternalAddress(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	host, port := l.Spec.API.External()
-	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip4", host)
+	addrs, err := net.DefaultResolver.LookupNetIP(ctx, map[v1beta1.AddressFamily]string{v1beta1.IPv4: "ip4", v1beta1.IPv6: "ip6"}[l.Spec.Network.Primary()], host)
 	if err != nil {
 		return fmt.Errorf("spec.api.externalAddress does not resolve, so the kubernetes Service keeps the addresses it has: %w", err)
 	}
 	slices.SortFunc(addrs, netip.Addr.Compare)
 
-	slice := discoveryapply.EndpointSlice(apiService, metav1.NamespaceDefault).WithAddressType(discoveryv1.AddressTypeIPv4).
+	slice := discoveryapply.EndpointSlice(apiService, metav1.NamespaceDefault).WithAddressType(l.addressType()).
 		WithLabels(map[string]string{discoveryv1.LabelServiceName: apiService}).
 		WithPorts(discoveryapply.EndpointPort().WithName("https").WithProtocol(corev1.ProtocolTCP).WithPort(int32(port)))
 	subset := corev1apply.EndpointSubset().WithPorts(corev1apply.EndpointPort().WithName("https").WithProtocol(corev1.ProtocolTCP).WithPort(int32(port)))

@@ -4,6 +4,7 @@ package leader
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	certv1 "k8s.io/api/certificates/v1"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/clusterdns"
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/controlplane/etcdmember"
 	"atoll.dev/atoll/internal/controlplane/identity"
@@ -51,6 +53,8 @@ type Leader struct {
 	Records *kubewatch.Cache[*corev1.ConfigMap]
 	// EtcdMembers is nil unless the cluster has an etcd that controllers can join.
 	EtcdMembers *etcdmember.Keeper
+	// VetDNS fails if CoreDNS cannot run with a configuration.
+	VetDNS func(context.Context, *clusterdns.Config) error
 	// Duties start the loops of other packages in the group of one term.
 	Duties []func(*supervise.Group)
 }
@@ -128,13 +132,21 @@ func (l Leader) lead(g *supervise.Group) {
 	}
 
 	for name, run := range map[string]step{
-		component.SystemRBAC:   l.grantAccess,
-		component.WorkerConfig: l.publishProfiles,
-		component.NodeRole:     l.labelRoles,
+		component.SystemRBAC: l.grantAccess,
+		component.NodeRole:   l.labelRoles,
 	} {
 		if !l.Disabled.Has(name) {
 			l.loop(g, name, run)
 		}
+	}
+	if !l.Disabled.Has(component.WorkerConfig) {
+		var dns atomic.Pointer[clusterdns.Files]
+		l.keepCorefile(g, &dns, l.loop(g, component.WorkerConfig, func(ctx context.Context, records identity.Records) error {
+			if dns.Load() == nil {
+				return health.ErrStarting
+			}
+			return l.publishProfiles(ctx, records, *dns.Load())
+		}))
 	}
 	if l.EtcdMembers != nil {
 		changed := supervise.NewTrigger()

@@ -146,10 +146,10 @@ func TestProfiles(t *testing.T) {
 	l := newLeader(t, "workerProfiles: [{name: big, values: {maxPods: 200}}]")
 	l.Disabled = component.Disabled{component.KubeProxy, component.NetworkProvider}
 	// Published without a controller, a profile would cut every node off.
-	hosttest.WantError(t, l.publishProfiles(t.Context(), identity.Records{}), "starting")
+	hosttest.WantError(t, l.publishProfiles(t.Context(), identity.Records{}, nil), "starting")
 
 	records := identity.Records{Controllers: []identity.Controller{{API: "b:6443", Tunnel: "b:8132"}, {API: "a:6443"}}}
-	must(t, l.publishProfiles(t.Context(), records))
+	must(t, l.publishProfiles(t.Context(), records, nil))
 	for name, kubelet := range map[string]string{"default": "", "big": `{"maxPods":200}`} {
 		cm, err := l.Client.CoreV1().ConfigMaps("kube-system").Get(t.Context(), profile.ConfigMapName(name), metav1.GetOptions{})
 		must(t, err)

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/clusterdns"
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/controlplane/identity"
 	"atoll.dev/atoll/internal/health"
@@ -16,13 +17,15 @@ import (
 
 func (l Leader) profileNames() []string { return profile.Names(l.Spec.WorkerProfiles) }
 
-func (l Leader) publishProfiles(ctx context.Context, records identity.Records) error {
+func (l Leader) publishProfiles(ctx context.Context, records identity.Records, dns clusterdns.Files) error {
 	if len(records.Controllers) == 0 {
 		return health.ErrStarting
 	}
 	var problems []error
 	for _, name := range l.profileNames() {
-		cm, err := l.profile(name, records.Controllers).ConfigMap(name)
+		p := l.profile(name, records.Controllers)
+		p.DNSFiles = dns
+		cm, err := p.ConfigMap(name)
 		if err == nil {
 			_, err = l.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Apply(ctx, cm, applyOptions)
 		}
@@ -33,8 +36,9 @@ func (l Leader) publishProfiles(ctx context.Context, records identity.Records) e
 
 func (l Leader) profile(name string, controllers []identity.Controller) profile.Profile {
 	network := l.Spec.Network
+	pods, services := network.PodPrefixes(), network.ServicePrefixes()
 	p := profile.Profile{ClusterID: l.ClusterID, Names: l.profileNames(), Settings: profile.Settings{
-		PodCIDR: network.PodPrefix(), ServiceCIDR: network.ServicePrefix(), Domain: network.ClusterDomain,
+		PodCIDR: pods[0], ServiceCIDR: services[0], Domain: network.ClusterDomain,
 		DNSServiceIP: network.DNSServiceIP(), ServeDNS: !l.Disabled.Has(component.CoreDNS),
 		BalancerPort: network.NodeLocalLoadBalancing.APIServerBindPort(),
 		KubeProxy:    network.KubeProxy,
@@ -42,6 +46,9 @@ func (l Leader) profile(name string, controllers []identity.Controller) profile.
 		KubeProxyGates: l.Spec.FeatureGates.For(v1beta1.ComponentKubeProxy),
 		KubeletGates:   l.Spec.FeatureGates.For(v1beta1.ComponentKubelet),
 	}}
+	if network.DualStack.Enabled {
+		p.Settings.SecondPodCIDR, p.Settings.SecondServiceCIDR = pods[1], services[1]
+	}
 	p.Settings.KubeProxy.Disabled = network.KubeProxy.Disabled || l.Disabled.Has(component.KubeProxy)
 	if network.Provider == v1beta1.ProviderKubeRouter && !l.Disabled.Has(component.NetworkProvider) {
 		p.Settings.PodNetwork = &profile.PodNetwork{

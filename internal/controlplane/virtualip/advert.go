@@ -8,7 +8,7 @@ import (
 	"slices"
 )
 
-// advert is a packet of VRRP version 2 (RFC 3768), with the plain password of RFC 2338.
+// advert is a packet of VRRP: of version 2 (RFC 3768) with the plain password of RFC 2338, or for IPv6 of version 3 (RFC 5798), which has none.
 type advert struct {
 	router, priority, interval uint8
 	addresses                  []netip.Addr
@@ -16,9 +16,11 @@ type advert struct {
 }
 
 const (
-	versionAndType = 2<<4 | 1
-	plainPassword  = 1
-	headerSize     = 8
+	versionAndType   = 2<<4 | 1
+	versionAndTypeV3 = 3<<4 | 1
+	checksumOffset   = 6
+	plainPassword    = 1
+	headerSize       = 8
 	// A holder that gives up says so with this priority.
 	resigning = 0
 )
@@ -29,7 +31,7 @@ func (a advert) encode() []byte {
 		packet = append(packet, addr.AsSlice()...)
 	}
 	packet = append(packet, a.password[:]...)
-	binary.BigEndian.PutUint16(packet[6:], checksum(packet))
+	binary.BigEndian.PutUint16(packet[checksumOffset:], checksum(packet))
 	return packet
 }
 
@@ -44,6 +46,28 @@ func decodeAdvert(packet []byte) (a advert, ok bool) {
 	}
 	if packet[4] == plainPassword {
 		a.password = [8]byte(body[len(body)-len(a.password):])
+	}
+	return a, true
+}
+
+// encodeV3 leaves the checksum to the kernel, as it covers the IPv6 header.
+func (a advert) encodeV3() []byte {
+	packet := binary.BigEndian.AppendUint16([]byte{versionAndTypeV3, a.router, a.priority, uint8(len(a.addresses))}, 100*uint16(a.interval))
+	packet = append(packet, 0, 0)
+	for _, addr := range a.addresses {
+		packet = append(packet, addr.AsSlice()...)
+	}
+	return packet
+}
+
+func decodeAdvertV3(packet []byte) (a advert, ok bool) {
+	if len(packet) < headerSize || packet[0] != versionAndTypeV3 || len(packet) != headerSize+16*int(packet[3]) {
+		return a, false
+	}
+	hundredths := binary.BigEndian.Uint16(packet[4:]) & (1<<12 - 1)
+	a.router, a.priority, a.interval = packet[1], packet[2], uint8((hundredths+99)/100)
+	for addr := range slices.Chunk(packet[headerSize:], 16) {
+		a.addresses = append(a.addresses, netip.AddrFrom16([16]byte(addr)))
 	}
 	return a, true
 }

@@ -74,3 +74,21 @@ func TestOnlyAnotherClusterDisagrees(t *testing.T) {
 		}
 	}
 }
+
+func TestAnIPv6AdvertIsThatOfTheRFC(t *testing.T) {
+	addr := netip.MustParseAddr("2001:db8::64")
+	a := advert{router: 51, priority: 200, interval: 3, addresses: []netip.Addr{addr}}
+	// The rows of RFC 5798, section 5.1.
+	packet := append([]byte{0x31, 51, 200, 1, 0x01, 0x2c, 0, 0}, addr.AsSlice()...)
+	if got := a.encodeV3(); !bytes.Equal(got, packet) {
+		t.Errorf("got % x, want % x", got, packet)
+	}
+	if got, ok := decodeAdvertV3(packet); !ok || !reflect.DeepEqual(got, a) {
+		t.Errorf("got %+v, %t", got, ok)
+	}
+	for _, damaged := range [][]byte{packet[:5], packet[:23], append(packet, 0), samplePacket} {
+		if got, ok := decodeAdvertV3(damaged); ok {
+			t.Errorf("% x was taken for %+v", damaged, got)
+		}
+	}
+}

@@ -15,26 +15,20 @@ import (
 
 	"github.com/mdlayher/socket"
 	"github.com/vishvananda/netlink"
-	"golang.org/x/net/ipv4"
 	"golang.org/x/sys/unix"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/host/address"
 )
 
-var routers = net.IPv4(224, 0, 0, 18)
-
-// Adverts carry this TTL, so that one from beyond the segment shows.
-const unrouted = 255
-
 // link is an instance's interface, with its sockets.
 type link struct {
 	device   netlink.Link
 	source   netip.Addr
 	prefixes []netip.Prefix
-	peers    []net.IP
+	peers    []netip.Addr
 	own      advert
-	vrrp     *ipv4.PacketConn
+	vrrp     transport
 	arp      *socket.Conn
 	// failure is the first since it was last cleared.
 	failure error
@@ -47,13 +41,17 @@ func findDevice(instance v1beta1.VRRPInstance, host netip.Addr) (netlink.Link, n
 		return nil, netip.Addr{}, err
 	}
 	prefixes := instance.Prefixes()
+	hosts, _ := network.Find(host)
 	own := slices.DeleteFunc(network.Addresses, func(l address.Local) bool {
-		return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Addr() == l.Prefix.Addr() })
+		return v1beta1.FamilyOf(l.Prefix.Addr()) != instance.Family() || slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Addr() == l.Prefix.Addr() })
 	})
 	mac, _ := net.ParseMAC(instance.Interface)
 	fits := []func(address.Local, netlink.Link) bool{
-		func(l address.Local, _ netlink.Link) bool { return l.Prefix.Contains(prefixes[0].Addr()) && l.Usable() },
+		func(l address.Local, _ netlink.Link) bool {
+			return l.Usable() && slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return l.Prefix.Contains(p.Addr()) })
+		},
 		func(l address.Local, _ netlink.Link) bool { return l.Prefix.Addr() == host },
+		func(l address.Local, _ netlink.Link) bool { return l.Index == hosts.Index },
 		func(l address.Local, _ netlink.Link) bool { return l.Index == network.DefaultInterface },
 	}
 	if instance.Interface != "" {
@@ -68,18 +66,25 @@ func findDevice(instance v1beta1.VRRPInstance, host netip.Addr) (netlink.Link, n
 			}
 		}
 	}
-	return nil, netip.Addr{}, fmt.Errorf("this host has no interface %s with an address of its own, among %s; set interface to the one on the controllers' segment",
-		cmp.Or(instance.Interface, "for "+prefixes[0].String()), strings.Join(network.Interfaces, ", "))
+	return nil, netip.Addr{}, fmt.Errorf("this host has no interface %s with an %s address of its own, among %s; set interface to the one on the controllers' segment",
+		cmp.Or(instance.Interface, "for "+prefixes[0].String()), instance.Family(), strings.Join(network.Interfaces, ", "))
 }
 
 func openLink(instance v1beta1.VRRPInstance, host netip.Addr) (_ *link, err error) {
 	l := &link{prefixes: instance.Prefixes(), own: advert{router: uint8(instance.VirtualRouterID), interval: uint8(instance.AdvertIntervalSeconds)}}
-	copy(l.own.password[:], instance.AuthPass)
+	if instance.Family() == v1beta1.IPv4 {
+		copy(l.own.password[:], instance.AuthPass)
+	}
+	// An advert lists one family. The IPv6 addresses of a mixed instance go where its IPv4 ones do.
 	for _, prefix := range l.prefixes {
-		l.own.addresses = append(l.own.addresses, prefix.Addr())
+		if v1beta1.FamilyOf(prefix.Addr()) == instance.Family() {
+			l.own.addresses = append(l.own.addresses, prefix.Addr())
+		}
 	}
 	for _, peer := range instance.UnicastPeers {
-		l.peers = append(l.peers, net.ParseIP(peer))
+		if addr, err := netip.ParseAddr(peer); err == nil {
+			l.peers = append(l.peers, addr)
+		}
 	}
 	if err := l.checkFree(host); err != nil {
 		return nil, err
@@ -99,37 +104,36 @@ func openLink(instance v1beta1.VRRPInstance, host netip.Addr) (_ *link, err erro
 
 // checkFree keeps an address that the host was given for good from ever being removed as a virtual one.
 func (l *link) checkFree(host netip.Addr) error {
-	present, err := address.Dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
+	present, err := address.Dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 	for _, a := range present {
 		// Ours last three intervals, and a DHCP lease longer.
 		lasting := a.Flags&unix.IFA_F_PERMANENT != 0 || a.ValidLft > 3*math.MaxUint8
-		if addr := address.Prefix(a.IPNet).Addr(); slices.Contains(l.own.addresses, addr) && (addr == host || lasting) {
+		if addr := address.Prefix(a.IPNet).Addr(); l.moves(addr) && (addr == host || lasting) {
 			return fmt.Errorf("%s is an address of this host's own, so it cannot move between controllers; choose a free one for virtualIPs", addr)
 		}
 	}
 	return err
 }
 
+func (l *link) moves(addr netip.Addr) bool {
+	return slices.ContainsFunc(l.prefixes, func(p netip.Prefix) bool { return p.Addr() == addr })
+}
+
 // The kernel takes a link's protocol in network order.
 var arpProtocol = binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, unix.ETH_P_ARP))
 
-func (l *link) openSockets() error {
-	raw, err := (&net.ListenConfig{}).ListenPacket(context.Background(), "ip4:112", "0.0.0.0")
-	if err != nil {
-		return err
+func (l *link) openSockets() (err error) {
+	listen, index := listenIPv4, l.device.Attrs().Index
+	if l.source.Is6() {
+		listen = listenIPv6
 	}
-	l.vrrp = ipv4.NewPacketConn(raw)
-	device := &net.Interface{Index: l.device.Attrs().Index}
-	if err := errors.Join(
-		l.vrrp.JoinGroup(device, &net.IPAddr{IP: routers}), l.vrrp.SetMulticastLoopback(false),
-		l.vrrp.SetMulticastTTL(unrouted), l.vrrp.SetTTL(unrouted), l.vrrp.SetControlMessage(ipv4.FlagTTL|ipv4.FlagInterface, true),
-	); err != nil {
+	if l.vrrp, err = listen(index); err != nil {
 		return err
 	}
 	if l.arp, err = socket.Socket(unix.AF_PACKET, unix.SOCK_DGRAM, 0, "arp", nil); err != nil {
 		return err
 	}
-	return l.arp.Bind(&unix.SockaddrLinklayer{Protocol: arpProtocol, Ifindex: device.Index})
+	return l.arp.Bind(&unix.SockaddrLinklayer{Protocol: arpProtocol, Ifindex: index})
 }
 
 func (l *link) close() {
@@ -150,15 +154,12 @@ func (l *link) note(what string, err error) {
 func (l *link) advertise(priority uint8) {
 	a := l.own
 	a.priority = priority
-	via := &ipv4.ControlMessage{Src: l.source.AsSlice()}
 	if len(l.peers) == 0 {
-		via.IfIndex = l.device.Attrs().Index
-		_, err := l.vrrp.WriteTo(a.encode(), via, &net.IPAddr{IP: routers})
-		l.note("send VRRP", err)
+		l.note("send VRRP", l.vrrp.send(a, l.source, netip.Addr{}))
 	}
 	for _, peer := range l.peers {
 		// A peer that is down must not cost the addresses.
-		if _, err := l.vrrp.WriteTo(a.encode(), via, &net.IPAddr{IP: peer}); !errors.Is(err, unix.EHOSTUNREACH) {
+		if err := l.vrrp.send(a, l.source, peer); !errors.Is(err, unix.EHOSTUNREACH) {
 			l.note("send VRRP from "+l.source.String(), err)
 		}
 	}
@@ -168,7 +169,12 @@ func (l *link) advertise(priority uint8) {
 func (l *link) hold() {
 	seconds := 3 * int(l.own.interval)
 	for _, prefix := range l.prefixes {
-		l.note("add "+prefix.String(), netlink.AddrReplace(l.device, &netlink.Addr{IPNet: address.IPNet(prefix), ValidLft: seconds, PreferedLft: seconds}))
+		addr := &netlink.Addr{IPNet: address.IPNet(prefix), ValidLft: seconds, PreferedLft: seconds}
+		if prefix.Addr().Is6() {
+			// It is usable at once, and, being deprecated, never the source of the host's own connections.
+			addr.Flags, addr.PreferedLft = unix.IFA_F_NODAD, 0
+		}
+		l.note("add "+prefix.String(), netlink.AddrReplace(l.device, addr))
 	}
 }
 
@@ -189,29 +195,23 @@ func (l *link) announce() {
 		return
 	}
 	everyone := &unix.SockaddrLinklayer{Protocol: arpProtocol, Ifindex: l.device.Attrs().Index, Halen: 6, Addr: [8]byte{255, 255, 255, 255, 255, 255}}
-	for _, addr := range l.own.addresses {
+	for _, prefix := range l.prefixes {
+		addr := prefix.Addr()
+		if addr.Is6() {
+			l.note("announce "+addr.String(), announceIPv6(l.device.Attrs().Index, mac, addr))
+			continue
+		}
 		packet := slices.Concat(arpRequest, mac, addr.AsSlice(), make([]byte, 6), addr.AsSlice())
 		l.note("send ARP", l.arp.Sendto(context.Background(), packet, 0, everyone))
 	}
 }
 
-// heard is an advert for this instance's router.
-type heard struct {
-	advert
-	from netip.Addr
-}
-
-// readAdvert waits for one.
+// readAdvert waits for one for this instance's router.
 func (l *link) readAdvert() (heard, error) {
-	for packet := make([]byte, 2048); ; {
-		n, via, sender, err := l.vrrp.ReadFrom(packet)
-		if err != nil {
-			return heard{}, err
-		}
-		from, _ := netip.ParseAddr(sender.String())
-		known := slices.ContainsFunc(l.peers, net.IP(from.AsSlice()).Equal) || via != nil && via.TTL == unrouted && via.IfIndex == l.device.Attrs().Index
-		if a, ok := decodeAdvert(packet[:n]); ok && known && a.router == l.own.router && from != l.source {
-			return heard{a, from}, nil
+	for {
+		h, near, err := l.vrrp.receive()
+		if err != nil || (near || slices.Contains(l.peers, h.from)) && h.router == l.own.router && h.from != l.source {
+			return h, err
 		}
 	}
 }

@@ -2,6 +2,7 @@
 package address
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -9,7 +10,7 @@ import (
 	"slices"
 )
 
-// Local is an IPv4 address on one of the host's interfaces.
+// Local is an address on one of the host's interfaces.
 type Local struct {
 	// Prefix holds the address and the length of its segment.
 	Prefix    netip.Prefix
@@ -23,6 +24,7 @@ type Local struct {
 
 // Network is what the choice depends on.
 type Network struct {
+	// Addresses has the IPv4 ones first. Of IPv6 it has only the lasting global ones.
 	Addresses []Local
 	// Interfaces names all links, with an address or without.
 	Interfaces []string
@@ -42,6 +44,25 @@ type Hints struct {
 	Interface  string
 	// Peer is a controller that this host must reach.
 	Peer netip.Addr
+	// Like is any address of the family that the cluster needs.
+	Like netip.Addr
+}
+
+// wantsIPv6 is false without a hint, unless the host has no other way.
+func (n Network) wantsIPv6(h Hints) bool {
+	if like := cmp.Or(h.Like, h.Remembered, h.Peer); like.IsValid() {
+		return like.Is6()
+	}
+	first, _ := n.first(Local.Usable)
+	return first.Prefix.Addr().Is6()
+}
+
+// Sibling returns the address of the other family on the interface that has addr.
+func (n Network) Sibling(addr netip.Addr) (Local, bool) {
+	own, found := n.Find(addr)
+	return n.first(func(l Local) bool {
+		return found && l.Index == own.Index && l.Prefix.Addr().Is6() != addr.Is6() && l.Usable() && !l.Secondary
+	})
 }
 
 // Choice is the host's address and why it was taken.
@@ -58,9 +79,12 @@ var ErrNotYet = errors.New("has no address yet")
 var virtualInterface = regexp.MustCompile(
 	`^(atoll|docker|br-[0-9a-f]{12}$|veth|virbr|cni|podman|lxcbr|lxdbr|cali|cilium|flannel|kube-|vxlan\.|tunl|nodelocaldns)`)
 
+// IsVirtual reports whether an interface belongs to a container runtime or a hypervisor.
+func IsVirtual(name string) bool { return virtualInterface.MatchString(name) }
+
 // Usable reports whether other hosts could know this host by the address.
 func (l Local) Usable() bool {
-	return l.Up && !virtualInterface.MatchString(l.Interface) && l.Prefix.Addr().IsGlobalUnicast()
+	return l.Up && !IsVirtual(l.Interface) && l.Prefix.Addr().IsGlobalUnicast()
 }
 
 // Find returns the interface address equal to addr.
@@ -80,6 +104,11 @@ func (n Network) Choose(h Hints) (Choice, error) {
 	if h.Configured.IsValid() {
 		return Choice{h.Configured, "set by " + h.Setting}, nil
 	}
+	ipv6, family := n.wantsIPv6(h), "IPv4"
+	if ipv6 {
+		family = "IPv6"
+	}
+	n.Addresses = slices.DeleteFunc(slices.Clone(n.Addresses), func(l Local) bool { return l.Prefix.Addr().Is6() != ipv6 })
 	if local, ok := n.Find(h.Remembered); ok {
 		return Choice{h.Remembered, "chosen at an earlier start, and still on " + local.Interface}, nil
 	}
@@ -108,5 +137,5 @@ func (n Network) Choose(h Hints) (Choice, error) {
 			return Choice{l.Prefix.Addr(), l.Interface + " is the first interface with an address"}, nil
 		}
 	}
-	return Choice{}, errors.New("this host has no IPv4 address but loopback and container bridges; bring an interface up and give it one (no route or gateway is needed)")
+	return Choice{}, fmt.Errorf("this host has no %s address but loopback and container bridges; bring an interface up and give it one (no route or gateway is needed)", family)
 }

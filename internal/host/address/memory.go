@@ -66,6 +66,6 @@ func Settle(ctx context.Context, log *slog.Logger, file string, h Hints) (Choice
 // awaits reports whether neither the remembered address nor a successor on its interface is there.
 func (n Network) awaits(h Hints) bool {
 	return !h.Configured.IsValid() && h.Interface != "" && !slices.ContainsFunc(n.Addresses, func(l Local) bool {
-		return l.Prefix.Addr() == h.Remembered || l.Interface == h.Interface && l.Usable()
+		return l.Prefix.Addr() == h.Remembered || l.Interface == h.Interface && l.Usable() && l.Prefix.Addr().Is6() == n.wantsIPv6(h)
 	})
 }

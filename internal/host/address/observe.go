@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -18,25 +19,54 @@ func Observe() (Network, error) {
 	if err != nil {
 		return n, fmt.Errorf("list interfaces: %w", err)
 	}
-	addrs, err := Dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V4) })
+	for _, link := range links {
+		n.Interfaces = append(n.Interfaces, link.Attrs().Name)
+	}
+	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
+		if err := errors.Join(n.addAddresses(links, family), n.findDefault(family)); err != nil {
+			return n, err
+		}
+	}
+	return n, nil
+}
+
+// Private, expiring, unproven and virtual IPv6 addresses have one of these flags.
+const passing = unix.IFA_F_TEMPORARY | unix.IFA_F_DEPRECATED | unix.IFA_F_TENTATIVE | unix.IFA_F_DADFAILED
+
+func (n *Network) addAddresses(links []netlink.Link, family int) error {
+	addrs, err := Dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, family) })
 	if err != nil {
-		return n, fmt.Errorf("list addresses: %w", err)
+		return fmt.Errorf("list addresses: %w", err)
+	}
+	// The kernel lists an interface's IPv4 addresses oldest first, and its IPv6 ones newest first.
+	if family == netlink.FAMILY_V6 {
+		slices.Reverse(addrs)
 	}
 	for _, link := range links {
 		attrs := link.Attrs()
-		n.Interfaces = append(n.Interfaces, attrs.Name)
 		for _, a := range addrs {
-			if a.LinkIndex == attrs.Index {
-				n.Addresses = append(n.Addresses, Local{
-					Prefix: Prefix(a.IPNet), Interface: attrs.Name, Index: attrs.Index, MTU: attrs.MTU,
-					Secondary: a.Flags&unix.IFA_F_SECONDARY != 0, Up: attrs.Flags&net.FlagUp != 0,
-				})
+			// A kernel without IPv6 answers with the addresses of all other families.
+			prefix := Prefix(a.IPNet)
+			if ipv6 := prefix.Addr().Is6(); a.LinkIndex != attrs.Index || ipv6 != (family == netlink.FAMILY_V6) || ipv6 && (a.Flags&passing != 0 || !prefix.Addr().IsGlobalUnicast()) {
+				continue
 			}
+			n.Addresses = append(n.Addresses, Local{
+				Prefix: prefix, Interface: attrs.Name, Index: attrs.Index, MTU: attrs.MTU,
+				Secondary: a.Flags&unix.IFA_F_SECONDARY != 0, Up: attrs.Flags&net.FlagUp != 0,
+			})
 		}
 	}
-	routes, err := Dump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_V4) })
+	return nil
+}
+
+// findDefault keeps what an earlier family has found.
+func (n *Network) findDefault(family int) error {
+	if n.DefaultInterface != 0 {
+		return nil
+	}
+	routes, err := Dump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, family) })
 	if err != nil {
-		return n, fmt.Errorf("list routes: %w", err)
+		return fmt.Errorf("list routes: %w", err)
 	}
 	best := math.MaxInt
 	for _, r := range routes {
@@ -48,7 +78,7 @@ func Observe() (Network, error) {
 			n.DefaultInterface = r.MultiPath[0].LinkIndex
 		}
 	}
-	return n, nil
+	return nil
 }
 
 // Dump repeats a netlink listing that a concurrent change interrupted.

@@ -85,17 +85,12 @@ func (p *plan) readConfig() error {
 	if p.config, err = io.ReadAll(io.LimitReader(file, v1beta1.MaxSize+1)); err != nil {
 		return fmt.Errorf("read the config: %w", err)
 	}
-	config, findings, err := v1beta1.Parse(p.ConfigFile, p.config)
+	config, _, err := v1beta1.Parse(p.ConfigFile, p.config)
 	if err != nil {
 		return err
 	}
-	for _, finding := range findings {
-		if finding.Kind == v1beta1.Unsupported {
-			err = errors.Join(err, errors.New(finding.String()))
-		}
-	}
 	if p.Controllers > 1 && !config.Spec.Storage.Joinable() {
-		err = errors.Join(err, fmt.Errorf("%s stores the cluster in SQLite, which controllers cannot share; use etcd or one controller", p.ConfigFile))
+		err = fmt.Errorf("%s stores the cluster in SQLite, which controllers cannot share; use etcd or one controller", p.ConfigFile)
 	}
 	p.ownCNI = config.Spec.Network.Provider == v1beta1.ProviderCustom
 	return err

@@ -9,12 +9,15 @@ import (
 	"os"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 )
 
 // BuildRouter turns an empty network namespace into the lab's router.
 func BuildRouter() error {
 	for _, setting := range [][2]string{
 		{"ipv4/ip_forward", "1"},
+		{"ipv6/conf/all/forwarding", "1"},
+		{"ipv6/conf/default/accept_dad", "0"},
 		// Frames within a segment must cross it as they would a switch, unseen by the router's IP rules.
 		{"bridge/bridge-nf-call-iptables", "0"},
 		{"bridge/bridge-nf-call-ip6tables", "0"},
@@ -43,6 +46,8 @@ func BuildRouter() error {
 		if err := netlink.AddrAdd(bridge, s.linkAddress(s.Router())); err != nil {
 			return fmt.Errorf("give the router its address: %w", err)
 		}
+		// On a machine without IPv6, only a host that asks for it fails.
+		_ = netlink.AddrAdd(bridge, s.ipv6LinkAddress(s.Router()))
 	}
 	return nil
 }
@@ -51,6 +56,10 @@ var everywhere = netip.PrefixFrom(netip.IPv4Unspecified(), 0)
 
 func (s Segment) linkAddress(addr netip.Addr) *netlink.Addr {
 	return &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(addr, s.Prefix().Bits()))}
+}
+
+func (s Segment) ipv6LinkAddress(addr netip.Addr) *netlink.Addr {
+	return &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(s.IPv6(addr), s.IPv6Prefix().Bits())), Flags: unix.IFA_F_NODAD}
 }
 
 func ipNet(p netip.Prefix) *net.IPNet {

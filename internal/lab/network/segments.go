@@ -31,6 +31,14 @@ func Segments() []Segment {
 // Prefix is the segment's address range.
 func (s Segment) Prefix() netip.Prefix { return prefixes[s] }
 
+// IPv6 returns the counterpart of an address on a segment: 2001:db8:1::c for 198.51.100.12.
+func (s Segment) IPv6(addr netip.Addr) netip.Addr {
+	return netip.AddrFrom16([16]byte{0x20, 0x01, 0x0d, 0xb8, 5: byte(s), 15: addr.As4()[3]})
+}
+
+// IPv6Prefix is the segment's IPv6 range.
+func (s Segment) IPv6Prefix() netip.Prefix { return netip.PrefixFrom(s.IPv6(s.Prefix().Addr()), 64) }
+
 // Router is the router's address on the segment.
 func (s Segment) Router() netip.Addr { return s.Prefix().Addr().Next() }
 

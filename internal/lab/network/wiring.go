@@ -55,7 +55,19 @@ type Wiring struct {
 	// Cable has the routes to the segments that the host is not on.
 	Cable   Cable
 	Further []Cable
+	// Families are those of Cable.
+	Families Families `json:",omitempty"`
 }
+
+// Families says which addresses a host has.
+type Families string
+
+// The choices. The IPv6 address is Segment.IPv6 of the leased one.
+const (
+	IPv4Only  Families = ""
+	DualStack Families = "dual"
+	IPv6Only  Families = "ipv6"
+)
 
 // Cables lists the cables to segments.
 func (w Wiring) Cables() []Cable { return append([]Cable{w.Cable}, w.Further...) }
@@ -128,7 +140,7 @@ func (w Wiring) Unplug() error {
 // Configure is called in a host that has just booted.
 func (w Wiring) Configure() error {
 	// A namespace inherits this from the machine, but a fresh host does not forward.
-	if err := setSysctl("ipv4/ip_forward", "0"); err != nil {
+	if err := errors.Join(setSysctl("ipv4/ip_forward", "0"), setSysctl("ipv6/conf/all/forwarding", "0")); err != nil {
 		return err
 	}
 	if _, err := bringUp("lo"); err != nil {
@@ -149,6 +161,11 @@ func (w Wiring) Configure() error {
 
 // Readdress is called in the host, and replaces the old address of Cable, if any, by its present one.
 func (w Wiring) Readdress(old netip.Addr) error {
+	if w.Families != IPv4Only {
+		if err := w.addressIPv6(old); err != nil || w.Families == IPv6Only {
+			return err
+		}
+	}
 	link, err := w.address(w.Cable, old)
 	if err != nil {
 		return err
@@ -176,6 +193,29 @@ func (w Wiring) address(c Cable, old netip.Addr) (netlink.Link, error) {
 		return nil, fmt.Errorf("add the address %s: %w", c.Address, err)
 	}
 	return link, nil
+}
+
+func (w Wiring) addressIPv6(old netip.Addr) error {
+	link, err := bringUp(w.cardOf(w.Cable))
+	if err != nil {
+		return err
+	}
+	own := w.Cable.Segment
+	if old.IsValid() {
+		if err := netlink.AddrDel(link, own.ipv6LinkAddress(old)); err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) {
+			return fmt.Errorf("remove the address %s: %w", own.IPv6(old), err)
+		}
+	}
+	if err := netlink.AddrReplace(link, own.ipv6LinkAddress(w.Cable.Address)); err != nil {
+		return fmt.Errorf("add the address %s: %w", own.IPv6(w.Cable.Address), err)
+	}
+	for _, other := range slices.DeleteFunc(Segments(), func(s Segment) bool { return s == own }) {
+		route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(other.IPv6Prefix()), Gw: own.IPv6(own.Router()).AsSlice()}
+		if err := netlink.RouteReplace(route); err != nil {
+			return fmt.Errorf("add a route to %s: %w", other.IPv6Prefix(), err)
+		}
+	}
+	return nil
 }
 
 func (w Wiring) routes() []netip.Prefix {

@@ -68,7 +68,7 @@ func (Driver) Identify(path string) (rollout.Build, error) {
 }
 
 func parseConfig(config []byte) (*k0s.ClusterConfig, error) {
-	parsed, _, err := k0s.Parse("the controller's k0s.yaml", config)
+	parsed, _, err := k0s.Parse("the controller's k0s.yaml", config, k0s.IPv6SingleStack)
 	return parsed, err
 }
 
@@ -84,7 +84,8 @@ func (Driver) Settings(config []byte, controller v1beta1.Host) (rollout.Settings
 		spec.Storage.Type = k0s.StorageKine
 	}
 	s := rollout.Settings{
-		Shape:         rollout.Shape{Storage: spec.Storage.Kind(), Pods: spec.Network.PodPrefix(), Services: spec.Network.ServicePrefix()},
+		Shape:         shape(spec.Storage.Kind(), spec.Network.PodCIDR, spec.Network.ServiceCIDR, spec.Network.DualShape()),
+		IPv6:          spec.Network.Primary() == k0s.IPv6,
 		OnlyOnAddress: spec.API.OnlyBindToAddress, APIPort: uint16(spec.API.Port),
 	}
 	if s.Virtual = spec.Network.ControlPlaneLoadBalancing.Addresses(); s.Storage == k0s.KindEtcd {
@@ -115,13 +116,17 @@ func (Driver) InspectBackup(archive io.Reader) (rollout.Backup, error) {
 	}
 	return rollout.Backup{
 		Digest: summary.Digest, ClusterID: pki.ClusterID(summary.CACert), Created: summary.Created, Config: summary.Config,
-		Shape: shape(summary.StorageKind(), summary.Network.PodCIDR, summary.Network.ServiceCIDR),
+		Shape: shape(summary.StorageKind(), summary.Network.PodCIDR, summary.Network.ServiceCIDR, summary.Network.DualStack),
 	}, nil
 }
 
-func shape(storage, podCIDR, serviceCIDR string) rollout.Shape {
+func shape(storage, podCIDR, serviceCIDR string, dual k0s.DualShape) rollout.Shape {
 	network := k0s.Network{PodCIDR: podCIDR, ServiceCIDR: serviceCIDR}
-	return rollout.Shape{Storage: storage, Pods: network.PodPrefix(), Services: network.ServicePrefix()}
+	s := rollout.Shape{Storage: storage, Pods: network.PodPrefix(), Services: network.ServicePrefix()}
+	if dual != (k0s.DualShape{}) {
+		s.DualStack = dual.String()
+	}
+	return s
 }
 
 // LiveConfigDiffers compares the ClusterConfig object with config. One that is still to be seeded will not differ.

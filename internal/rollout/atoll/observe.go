@@ -179,7 +179,7 @@ func readIdentity(i *rollout.Installation, controller bool, disk sections) {
 	_ = json.Unmarshal(disk.file("record"), &record)
 	i.Member, i.Name, i.Datastore = !record.Joining && !i.HalfRestored, cmp.Or(i.Name, record.Name), record.ClusterID
 	if disk.has("etcd/member", "db/state.db") || record.ClusterID != "" {
-		i.Shape = shape(record.Cluster.Storage, record.Cluster.PodCIDR, record.Cluster.ServiceCIDR)
+		i.Shape = shape(record.Cluster.Storage, record.Cluster.PodCIDR, record.Cluster.ServiceCIDR, record.Cluster.DualStack)
 	}
 	// What is left of a controller whose datastore is gone cannot carry the cluster on.
 	if local := record.Cluster.Storage == k0s.KindEtcd || record.Cluster.Storage == k0s.KindSQLite; local && record.ClusterID != "" &&

@@ -2,6 +2,7 @@ package machine
 
 import (
 	"encoding/binary"
+	"fmt"
 	"math/bits"
 	"net/netip"
 	"slices"
@@ -11,7 +12,7 @@ import (
 	"atoll.dev/atoll/internal/host/address"
 )
 
-// Address is one of a host's IPv4 addresses.
+// Address is one of a host's addresses.
 type Address struct {
 	address.Local
 	// DefaultRoute is set on the interface that the default route leaves by.
@@ -84,6 +85,27 @@ func fromTrie(lines []string, routes []route) []Address {
 		}
 		addresses = append(addresses, Address{Local: local})
 	}
+	return addresses
+}
+
+// parseIPv6 reads /proc/net/if_inet6: an address, an index, a prefix length, a scope and flags in hexadecimal, and a name.
+func parseIPv6(lines []string) []Address {
+	// Temporary, duplicate, deprecated and tentative addresses stand for no host.
+	const passing = 0x01 | 0x08 | 0x20 | 0x40
+	var addresses []Address
+	for _, line := range lines {
+		var raw []byte
+		var index, length, scope, flags int
+		var name string
+		if _, err := fmt.Sscanf(line, "%x %x %x %x %x %s", &raw, &index, &length, &scope, &flags, &name); err != nil || flags&passing != 0 {
+			continue
+		}
+		if addr, _ := netip.AddrFromSlice(raw); addr.IsGlobalUnicast() {
+			addresses = append(addresses, Address{Local: address.Local{Prefix: netip.PrefixFrom(addr, length), Interface: name, Up: true}})
+		}
+	}
+	// The kernel lists them in the order of its hash table.
+	slices.SortFunc(addresses, func(a, b Address) int { return a.Addr().Compare(b.Addr()) })
 	return addresses
 }
 

@@ -34,6 +34,7 @@ echo @uname; uname -s; uname -m; uname -n
 echo @init
 if [ -d /run/systemd/system ]; then echo systemd; elif command -v rc-service >/dev/null; then echo openrc; fi
 echo @ip; ip -o -4 addr show up 2>/dev/null
+echo @ipv6; cat /proc/net/if_inet6 2>/dev/null
 echo @routes; cat /proc/net/route
 echo @trie; command -v ip >/dev/null || cat /proc/net/fib_trie
 echo @date; date +%s
@@ -61,7 +62,7 @@ func parse(output string, now time.Time) (Facts, error) {
 	return Facts{
 		Kernel: uname[0], Arch: goArch(uname[1]), Hostname: strings.ToLower(uname[2]), Init: strings.Join(sections["init"], ""),
 		Clock:     time.Unix(seconds, 0).Sub(now.Truncate(time.Second)),
-		Addresses: parseAddresses(sections["ip"], sections["trie"], sections["routes"]),
+		Addresses: append(parseAddresses(sections["ip"], sections["trie"], sections["routes"]), parseIPv6(sections["ipv6"])...),
 	}, nil
 }
 

@@ -20,7 +20,7 @@ func (c CNI) Stranded() (sandboxes []string, err error) {
 		return nil, err
 	}
 	for _, entry := range entries {
-		if addr, err := netip.ParseAddr(entry.Name()); err != nil || c.Pods.Contains(addr) {
+		if addr, err := netip.ParseAddr(entry.Name()); err != nil || c.Pods.Contains(addr) || c.SecondPods.Contains(addr) {
 			continue
 		}
 		lease, err := os.ReadFile(filepath.Join(dir, entry.Name()))

@@ -1,12 +1,10 @@
-package dns
+package clusterdns
 
 import (
-	"net/netip"
 	"strings"
 	"testing"
 
 	"atoll.dev/atoll/internal/host/hosttest"
-	"atoll.dev/atoll/internal/host/resolv"
 )
 
 func TestCorefile(t *testing.T) {
@@ -22,10 +20,9 @@ func TestCorefile(t *testing.T) {
 		{"search domains that are no names", "search odd{ odd_name", "\tnxdomain\n", "odd", 1},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
-			corefile := Server{
-				Listen: netip.MustParseAddrPort("192.0.2.4:10053"), Domain: "cluster.local", Pods: netip.MustParsePrefix("10.244.0.0/16"),
-				ServiceIP: netip.MustParseAddr("10.96.0.10"), Kubeconfig: `/my "data" #1/kubelet.conf`, Host: resolv.Parse(tt.host),
-			}.Corefile()
+			config, err := Read(Default("cluster.local"), "cluster.local", serviceIP)
+			hosttest.Must(t, err)
+			corefile := sampleServer(tt.host).corefile(config, "/files")
 			hosttest.WantText(t, corefile, tt.want, `kubeconfig "/my \"data\" #1/kubelet.conf"`)
 			// No block may answer anyone outside the cluster.
 			guarded := strings.Count(corefile, "10053 {\n\tbind 192.0.2.4\n\tacl {\n\t\tallow net 10.244.0.0/16 192.0.2.4\n\t\tdrop\n")
