@@ -33,7 +33,7 @@ IMAGES := .build/images
 # sources lists the files in some directories, tests excepted.
 sources = $(filter-out %_test.go,$(shell find $(1) -type f))
 
-.PHONY: build up down test lint vet unit e2e e2e-long chaos bench fresh-clone test-tools images debian-root servers env clean FORCE
+.PHONY: build up down test lint vet unit e2e e2e-long chaos bench fresh-clone test-tools images debian-root servers plugins env clean FORCE
 
 build: bin/atoll
 
@@ -62,7 +62,7 @@ clean:
 c-toolchain:
 	@hack/install-packages.sh gcc libc6-dev libseccomp-dev pkg-config
 
-include hack/payload.mk hack/images.mk
+include hack/payload.mk hack/images.mk hack/plugins.mk
 
 ## A local cluster
 
@@ -101,7 +101,7 @@ e2e bench: export E2E_RUN := $(value RUN)
 e2e bench: export ATOLL_BINARY := $(abspath bin/atoll)
 e2e bench: export ATOLL_IMAGES := $(abspath $(IMAGES))
 
-e2e: test-tools bin/atoll images debian-root servers
+e2e: test-tools bin/atoll images debian-root servers plugins
 	hack/e2e.sh $(E2E_TIMEOUT) "$$E2E_RUN" '$(if $(value RUN),,$(LONG_TESTS))'
 
 e2e-long:

@@ -23,7 +23,7 @@ func TestBadInput(t *testing.T) {
 		"MisspeltKey":       {"spec:\n  network:\n    kubeProxy:\n      mdoe: ipvs\n", []string{"k0s.yaml:4", "mdoe", "mode"}},
 		"TooLarge":          {"# " + strings.Repeat("x", 1<<20), []string{"1 MiB"}},
 		"ForeignAddress":    {"spec: {api: {address: 198.51.100.7, onlyBindToAddress: true}}", []string{"no address of this host", h.Address().String()}},
-		"Refused": {"spec: {network: {provider: calico}}", []string{"provider", "custom"}},
+		"Refused":           {"spec: {network: {provider: calico}}", []string{"provider", "custom"}},
 		"UnknownFlag":       {"spec: {api: {extraArgs: {no-such-flag: 'true'}}}", []string{"kube-apiserver does not accept its flags", "--no-such-flag"}},
 	} {
 		t.Run(name, func(t *testing.T) {

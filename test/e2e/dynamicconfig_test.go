@@ -162,7 +162,7 @@ func (k *trio) wrongObjects(t *testing.T) {
 		{"{network: {podCIDR: 172.30.0.0/16}}", "spec.network.podCIDR: cannot change"},
 		{"{network: {podCIDR: 172.20.0.0/16, clusterDomain: site.internal}}", "spec.network.clusterDomain: is set in each controller's own file"},
 		{"{network: {clusterDomain: null, kuberouter: {peerRouterIPs: 192.0.2.1}}}", "BGP"},
-		{"{extensions: null, featureGates: [{name: NoSuchGate, enabled: true, components: [kubelet]}]}", "unrecognized feature gate: NoSuchGate"},
+		{"{network: {kuberouter: {peerRouterIPs: null}}, featureGates: [{name: NoSuchGate, enabled: true, components: [kubelet]}]}", "unrecognized feature gate: NoSuchGate"},
 		{"{featureGates: [{name: ContextualLogging, enabled: false, components: [kube-apiserver]}], scheduler: {rawArgs: [--typo]}}", "unknown flag: --typo"},
 	} {
 		k.patch(t, wrong.spec, clusterconfig.ReasonFailure, wrong.message)

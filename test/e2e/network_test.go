@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"regexp"
 	"strings"
 	"testing"
@@ -45,7 +46,12 @@ func (a airgap) hostPortAndHairpin(t *testing.T) {
 // serveClientAddress runs a server in the host that tells callers their address, and returns its URL.
 func (h host) serveClientAddress(t *testing.T) string {
 	t.Helper()
-	listener := h.listen(t, h.Address().String()+":0")
+	return h.serveClientAddressOn(t, h.Address())
+}
+
+func (h host) serveClientAddressOn(t *testing.T, addr netip.Addr) string {
+	t.Helper()
+	listener := h.listen(t, netip.AddrPortFrom(addr, 0).String())
 	go func() {
 		_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.RemoteAddr) }))
 	}()

@@ -43,6 +43,7 @@ func (c *checker) run() {
 	c.checkBackup()
 	c.checkLoadBalancer()
 	c.checkLocalStorage()
+	c.notePatchTargets()
 	c.noteIneffective()
 }
 

@@ -13,7 +13,7 @@ import (
 func (c *checker) checkNetwork() {
 	network := &c.spec.Network
 	if network.Provider == ProviderCalico {
-		c.invalid("spec.network.provider", `Calico is not built in; use "kuberouter", or use "custom" and install Calico yourself`)
+		c.invalid("spec.network.provider", `Calico is not built in; use "kuberouter", or use "custom" and install Calico's chart through spec.extensions.helm`)
 	} else {
 		oneOf(c, "spec.network.provider", network.Provider, ProviderKubeRouter, ProviderCustom)
 	}
@@ -31,7 +31,7 @@ func (c *checker) checkNetwork() {
 func (c *checker) checkKubeRouter() {
 	const at path = "spec.network.kuberouter"
 	router := &c.spec.Network.KubeRouter
-	const noBGP = `BGP peering is not built in; add static routes to the pod range on your router, or use "provider: custom" with a plugin that speaks BGP`
+	const noBGP = `BGP peering is not built in; add static routes to the pod range on your router, or use "provider: custom" and the chart of a plugin that speaks BGP in spec.extensions.helm`
 	if router.PeerRouterIPs != "" {
 		c.invalid(at.Key("peerRouterIPs"), noBGP)
 	}

@@ -3,12 +3,11 @@ package atoll
 
 import (
 	"context"
-	"debug/buildinfo"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -26,10 +25,7 @@ import (
 	"atoll.dev/atoll/internal/version"
 )
 
-const (
-	mainPackage  = "atoll.dev/atoll/cmd/atoll"
-	etcdPeerPort = 2380
-)
+const etcdPeerPort = 2380
 
 // Driver installs atoll.
 type Driver struct {
@@ -43,28 +39,18 @@ func (Driver) DefaultExecutable() string { return "/proc/self/exe" }
 // Version is that of the running executable.
 func (Driver) Version() string { return version.Atoll() }
 
-// Identify reads what the Go linker has noted in the file, and so works for any architecture.
+// Identify works for any architecture.
 func (Driver) Identify(path string) (rollout.Build, error) {
-	const advice = "name an atoll executable, or remove the setting so that this one is uploaded"
-	info, err := buildinfo.ReadFile(path)
+	file, err := os.Open(path)
 	if err != nil {
-		return rollout.Build{}, errors.New("the file is not atoll; " + advice)
+		return rollout.Build{}, err
 	}
-	if info.Path != mainPackage {
-		return rollout.Build{}, fmt.Errorf("the file is %s and not atoll; %s", info.Path, advice)
+	defer file.Close()
+	build, err := version.Identify(file)
+	if err != nil {
+		return rollout.Build{}, fmt.Errorf("%w; name an atoll executable, or remove the setting so that this one is uploaded", err)
 	}
-	var build rollout.Build
-	for _, setting := range info.Settings {
-		if setting.Key == "GOARCH" {
-			build.Arch = setting.Value
-		}
-	}
-	for _, dependency := range info.Deps {
-		if dependency.Path == "k8s.io/kubernetes" {
-			build.Kubernetes = dependency.Version
-		}
-	}
-	return build, nil
+	return rollout.Build(build), nil
 }
 
 func parseConfig(config []byte) (*k0s.ClusterConfig, error) {
