@@ -1,5 +1,6 @@
 // Package virtualip has one healthy controller hold a set of addresses. The controllers
 // agree by VRRP, which needs no datastore, and the holder tells its neighbours by ARP.
+// An Announcer does the same among the nodes, for the addresses of load balancers.
 package virtualip
 
 import (
@@ -48,7 +49,7 @@ func (h Holder) Start(g *supervise.Group) {
 }
 
 // feed sends what read returns to a channel until read fails.
-func feed[T heard | net.HardwareAddr | bool](ctx context.Context, fail context.CancelCauseFunc, read func() (T, error)) <-chan T {
+func feed[T heard | net.HardwareAddr | bool | bulletin | utterance](ctx context.Context, fail context.CancelCauseFunc, read func() (T, error)) <-chan T {
 	values := make(chan T)
 	go func() {
 		for {
