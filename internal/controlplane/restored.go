@@ -13,6 +13,7 @@ import (
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/controlplane/joinapi"
 	"atoll.dev/atoll/internal/host/layout"
+	"atoll.dev/atoll/internal/localvolume"
 	"atoll.dev/atoll/internal/supervise"
 )
 
@@ -26,6 +27,7 @@ type Restoration struct {
 	RetireK0s          bool `json:"retireK0s,omitempty"`
 	ReplaceControllers bool `json:"replaceControllers,omitempty"`
 	EncryptSecrets     bool `json:"encryptSecrets,omitempty"`
+	SpareVolumes       bool `json:"spareVolumes,omitempty"`
 }
 
 // RecordRestore makes a data directory that of a controller of the backup's cluster. The controller takes its name at its first start.
@@ -35,7 +37,7 @@ func RecordRestore(paths layout.Paths, s backup.Summary) error {
 	shape := joinapi.Shape{Storage: s.StorageKind(), PodCIDR: pods.Masked().String(), ServiceCIDR: services.Masked().String(), DualStack: s.Network.DualStack}
 	fromK0s := s.Format == 0
 	return record{ClusterID: s.ClusterID, Shape: shape, Restored: &Restoration{
-		Archive: s.Digest, RetireK0s: fromK0s, EncryptSecrets: fromK0s,
+		Archive: s.Digest, RetireK0s: fromK0s, EncryptSecrets: fromK0s, SpareVolumes: s.HasDatastore,
 		// A database server may still be in use by the other controllers.
 		ReplaceControllers: s.HasDatastore || fromK0s,
 	}}.save(paths)
@@ -94,6 +96,7 @@ func (p *Plane) finishRestore(ctx context.Context, g *supervise.Group) error {
 	}{
 		{&todo.RetireK0s, func(ctx context.Context) error { return cluster.RetireK0s(ctx, runs) }},
 		{&todo.ReplaceControllers, func(ctx context.Context) error { return cluster.ReplaceControllers(ctx, p.Name()) }},
+		{&todo.SpareVolumes, func(ctx context.Context) error { return localvolume.SpareAfterRestore(ctx, p.client) }},
 	} {
 		if !*step.due {
 			continue

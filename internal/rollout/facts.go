@@ -41,6 +41,8 @@ type HostFacts struct {
 
 	Executable Executable
 	Files      []File
+	// Surplus lists the files that an earlier kit delivered, and that this run's kit lacks.
+	Surplus []string
 	// Unreadable is why Executable or Files are not known.
 	Unreadable error
 	// Reach says how each controller's ports look from here.

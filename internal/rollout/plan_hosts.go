@@ -69,9 +69,14 @@ func (p *planner) planFiles(h *HostPlan) (restart bool) {
 			continue
 		}
 		h.Send, h.Changes = append(h.Send, file), append(h.Changes, fileChange(file))
-		// The daemon watches these two directories. Any other file may be one that it reads at its start.
-		watched := strings.HasPrefix(file.Path, path.Join(h.DataDir, "images")+"/") || strings.HasPrefix(file.Path, path.Join(h.DataDir, "manifests")+"/")
+		// The daemon watches these directories. Any other file may be one that it reads at its start.
+		watched := slices.ContainsFunc([]string{"images", "manifests", "helmhome/kit"}, func(dir string) bool {
+			return strings.HasPrefix(file.Path, path.Join(h.DataDir, dir)+"/")
+		})
 		restart = restart || !watched && file.Found.Digest != file.Content.Digest()
+	}
+	for _, file := range h.Surplus {
+		h.change("remove %s, which came with an earlier kit", file)
 	}
 	return restart
 }

@@ -42,7 +42,7 @@ func (l Leader) profile(name string, controllers []identity.Controller) profile.
 		DNSServiceIP: network.DNSServiceIP(), ServeDNS: !l.Disabled.Has(component.CoreDNS),
 		BalancerPort: network.NodeLocalLoadBalancing.APIServerBindPort(),
 		KubeProxy:    network.KubeProxy,
-		LoadBalancer: network.LoadBalancer, LocalStorage: l.Spec.LocalStorage, ImageRepository: l.Spec.Images.Repository,
+		LoadBalancer: network.LoadBalancer, LocalStorage: l.Spec.LocalVolumes(), ImageRepository: l.Spec.Images.Repository,
 		KubeProxyGates: l.Spec.FeatureGates.For(v1beta1.ComponentKubeProxy),
 		KubeletGates:   l.Spec.FeatureGates.For(v1beta1.ComponentKubelet),
 	}}
