@@ -47,8 +47,7 @@ func Load(archive []byte) (*chart.Chart, error) {
 
 // ParseValues reads values as Helm reads a file of them.
 func ParseValues(text string) (common.Values, error) {
-	// Helm's reader loses a last line without an end if that fills its buffer.
-	values, err := loader.LoadValues(strings.NewReader(text + "\n"))
+	values, err := loader.LoadValues(strings.NewReader(text))
 	if err != nil {
 		// The parser's message may quote them.
 		return nil, errors.New("the values are not a YAML mapping; write them as in a values.yaml")

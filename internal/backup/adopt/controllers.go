@@ -3,6 +3,7 @@ package adopt
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -10,7 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 
+	helm "atoll.dev/atoll/api/helm/v1beta1"
 	"atoll.dev/atoll/internal/controlplane/identity"
 )
 
@@ -26,6 +29,9 @@ func (c Cluster) ReplaceControllers(ctx context.Context, self string) error {
 	}
 	for _, former := range records.Controllers {
 		if former.Name == self {
+			if err := c.forgetCharts(ctx, self); err != nil {
+				return err
+			}
 			continue
 		}
 		if err := registry.DeleteController(ctx, former); err != nil {
@@ -34,6 +40,13 @@ func (c Cluster) ReplaceControllers(ctx context.Context, self string) error {
 		c.log.Info("forgot a former controller", "name", former.Name, "address", former.API)
 	}
 	return nil
+}
+
+// forgetCharts keeps a restored controller that is started with the wrong config from uninstalling the charts that it lacks.
+func (c Cluster) forgetCharts(ctx context.Context, self string) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null}}}`, helm.StatementAnnotation)
+	_, err := c.client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Patch(ctx, identity.ControllerRecord(self), types.MergePatchType, patch, metav1.PatchOptions{})
+	return err
 }
 
 // settleNodes deals with the nodes that ran on controllers. This host takes over the one of its name. A lone one
