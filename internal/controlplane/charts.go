@@ -14,8 +14,6 @@ import (
 	"atoll.dev/atoll/internal/supervise"
 )
 
-func (p *Plane) leadCharts(*supervise.Group) {}
-
 // startCharts tells the other controllers which charts this one's config has, and returns the leader's duty.
 func (p *Plane) startCharts(g *supervise.Group, records *kubewatch.Cache[*corev1.ConfigMap]) func(*supervise.Group) {
 	keeper := &helm.Keeper{

@@ -41,6 +41,9 @@ func keysOf(t reflect.Type, above []string, indent string) []schemaKey {
 	var keys []schemaKey
 	for field := range t.Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == "-" {
+			continue
+		}
 		if name == "" {
 			keys = append(keys, keysOf(field.Type, above, indent)...)
 			continue
