@@ -80,7 +80,7 @@ func TestConfigValidate(t *testing.T) {
 	}{
 		{"all problems of a file", "", []string{"-c", file}, 1, []string{file + ":2", "spec.api.port", file + ":3", "spec.network.podCIDR"}},
 		{"standard input", bad, []string{"-c", "-"}, 1, []string{"standard input:2"}},
-		{"a notice is no failure", "spec: {images: {repository: mirror.example}}", []string{"-c", "-"}, 0, []string{"spec.images"}},
+		{"a notice is no failure", "spec: {images: {coredns: {image: mine}}}", []string{"-c", "-"}, 0, []string{"spec.images"}},
 		{"too large", strings.Repeat("#", v1beta1.MaxSize+1), []string{"-c", "-"}, 1, []string{"too large"}},
 		{"missing file", "", []string{"-c", file + ".absent"}, 1, []string{file + ".absent", "atoll config create"}},
 		{"directory", "", []string{"-c", dir}, 1, []string{"is a directory"}},

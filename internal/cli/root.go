@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"atoll.dev/atoll/internal/cli/airgapcmd"
 	"atoll.dev/atoll/internal/cli/clustercmd"
 	"atoll.dev/atoll/internal/cli/labcmd"
 )
@@ -72,7 +73,7 @@ func newRoot(tools Tools, stdout io.Writer) *cobra.Command {
 	root.AddCommand(
 		newController(logs), newWorker(logs), newToken(), newKubeconfig(), newConfig(), newStatus(), newSysinfo(),
 		newReset(logs), newVersion(), newKubectl(tools), newCtr(tools), labcmd.New(), newAgent(), newCerts(), newSupportBundle(),
-		clustercmd.New(NormalInstallArgs),
+		clustercmd.New(NormalInstallArgs), airgapcmd.New(),
 	)
 	root.AddCommand(slices.Concat(serviceCommands(logs), backupCommands(tools, logs), etcdCommands(), formerConfigNames())...)
 	// The completion commands take their output when they are made.

@@ -52,6 +52,11 @@ func Bytes(data []byte) *Content {
 	return &Content{source: bytes.NewReader(data), size: int64(len(data)), digest: hex.EncodeToString(sum[:])}
 }
 
+// Section makes content of a part of a file whose SHA-256, in hexadecimal, is known.
+func Section(part *io.SectionReader, digest string) *Content {
+	return &Content{source: part, size: part.Size(), digest: digest}
+}
+
 // Digest returns the SHA-256 in hexadecimal.
 func (c *Content) Digest() string { return c.digest }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
+	"atoll.dev/atoll/internal/airgap/kit"
 	"atoll.dev/atoll/internal/clusterfile"
 	"atoll.dev/atoll/internal/remote"
 )
@@ -40,6 +41,8 @@ type Options struct {
 	AnyName bool
 	// Restore opens the archive to found the cluster from. It is nil for none.
 	Restore func() (io.ReadCloser, error)
+	// Kit, if set, is the only source of executables, and also gives the hosts images and charts. The caller has verified it.
+	Kit *kit.Kit
 }
 
 // Reporter shows a run. Its methods are called from many goroutines. The host "" is the cluster as a whole.

@@ -92,7 +92,7 @@ func (r *run) hostStep(step Step) func(context.Context, *HostPlan) error {
 		FoundCluster: r.found, JoinControllers: r.join, JoinWorkers: r.join,
 		StartControllers: r.restart, OpenCluster: r.restart, RollControllers: r.restart, StartWorkers: r.restart, RollWorkers: r.restart,
 		DismissDead: r.dismiss, AdmitWorkers: r.admit, RepointWorkers: r.repoint, SettleHosts: r.settle, AwaitNodes: r.awaitNode,
-		CordonLeavers: r.cordonLeaver, RemoveWorkers: r.remove, RemoveControllers: r.remove,
+		CordonLeavers: r.cordonLeaver, RemoveWorkers: r.remove, RemoveControllers: r.remove, RemoveSurplus: r.removeSurplus,
 	}[step]
 }
 

@@ -147,6 +147,9 @@ func (s *session) gatherSources(ctx context.Context, h *HostFacts) error {
 		}
 		h.Files = append(h.Files, File{File: file})
 	}
+	if s.Kit != nil {
+		problems = append(problems, s.gatherKitFiles(ctx, h))
+	}
 	return errors.Join(problems...)
 }
 
@@ -167,6 +170,8 @@ func (s *session) content(ctx context.Context, h *HostFacts, upload clusterfile.
 func (s *session) gatherExecutable(ctx context.Context, h *HostFacts, tokens v1beta1.Tokens) error {
 	if h.UseExistingK0s {
 		return nil
+	} else if s.Kit != nil {
+		return s.gatherKitExecutable(h)
 	}
 	var found *source
 	var err error

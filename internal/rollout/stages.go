@@ -42,6 +42,7 @@ const (
 	CordonLeavers     Step = "cordon the nodes that leave"
 	RemoveWorkers     Step = "remove the workers"
 	RemoveControllers Step = "remove the controllers"
+	RemoveSurplus     Step = "remove what an earlier kit delivered"
 	HooksAfter        Step = "run the hooks after apply"
 	RememberFile      Step = "keep the file in the cluster"
 )
@@ -99,6 +100,7 @@ func (p *planner) stages() []Stage {
 	on(CordonLeavers, limit, func(h *HostPlan) bool { return h.Action == Remove && h.OldNode != "" })
 	on(RemoveWorkers, workersAtOnce, workers(Remove))
 	on(RemoveControllers, 1, controllers(Remove))
+	on(RemoveSurplus, limit, func(h *HostPlan) bool { return len(h.Surplus) > 0 })
 	on(HooksAfter, limit, hooked(v1beta1.After))
 	once(RememberFile, true)
 	return stages

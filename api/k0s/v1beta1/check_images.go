@@ -11,9 +11,13 @@ var imageVersion = regexp.MustCompile(`^\w[\w.-]{0,127}(@[a-z0-9]+:[0-9a-f]{32,}
 
 func (c *checker) checkImages() {
 	images, balancing := c.spec.Images, c.spec.Network.NodeLocalLoadBalancing
-	c.checkPullPolicy("spec.images.default_pull_policy", images.DefaultPullPolicy)
-	if images.Repository != "" {
-		c.notice("spec.images.repository", noSystemImages)
+	const policy path = "spec.images.default_pull_policy"
+	if emptyOrOneOf(c, policy, images.DefaultPullPolicy, PullIfNotPresent, PullAlways, PullNever) &&
+		changed(images.DefaultPullPolicy, PullIfNotPresent) && len(c.spec.Extensions.Helm.Charts) == 0 {
+		c.notice(policy, "has no effect yet: it is for the containers of spec.extensions.helm.charts, and system components run without images")
+	}
+	if _, _, ok := SplitRepository(images.Repository); images.Repository != "" && !ok {
+		c.invalid("spec.images.repository", "is not a registry with an optional path; write one such as registry.example.com or 192.0.2.5:5000/mirror, without a scheme, login or tag")
 	}
 	// What k0s prints for --include-images was not chosen by the user and
 	// earns no notice. A final "*" stands for any patch release.

@@ -1,5 +1,11 @@
 package v1beta1
 
+import (
+	"strings"
+
+	"github.com/distribution/reference"
+)
+
 // PullPolicy says when an image is pulled.
 type PullPolicy string
 
@@ -10,20 +16,30 @@ const (
 	PullNever        PullPolicy = "Never"
 )
 
-// Images names the system images of k0s. It has no effect, because those
-// components run from the atoll executable.
+// SplitRepository parts Images.Repository into the registry's host and the path below it, which may be empty.
+func SplitRepository(repository string) (host, prefix string, ok bool) {
+	host, prefix, _ = strings.Cut(strings.TrimSuffix(repository, "/"), "/")
+	// A first element that is no host would be taken for a path on Docker Hub.
+	name, err := reference.ParseNormalizedNamed(strings.TrimSuffix(repository, "/") + "/library/image")
+	return host, prefix, err == nil && reference.Domain(name) == host
+}
+
+// Images says where images come from. Those of k0s's system components have no
+// effect, because these run from the atoll executable.
 type Images struct {
-	DefaultPullPolicy PullPolicy       `json:"default_pull_policy,omitempty"`
-	Repository        string           `json:"repository,omitempty"`
-	Konnectivity      Image            `json:"konnectivity,omitzero"`
-	PushGateway       Image            `json:"pushgateway,omitzero"`
-	MetricsServer     Image            `json:"metricsserver,omitzero"`
-	KubeProxy         Image            `json:"kubeproxy,omitzero"`
-	CoreDNS           Image            `json:"coredns,omitzero"`
-	Pause             Image            `json:"pause,omitzero"`
-	Calico            CalicoImages     `json:"calico,omitzero"`
-	KubeRouter        KubeRouterImages `json:"kuberouter,omitzero"`
-	Windows           WindowsImages    `json:"windows,omitzero"`
+	// DefaultPullPolicy is for the containers of the config's charts that state none.
+	DefaultPullPolicy PullPolicy `json:"default_pull_policy,omitempty"`
+	// Repository is asked for every image, in place of the image's registry, before that registry is.
+	Repository    string           `json:"repository,omitempty"`
+	Konnectivity  Image            `json:"konnectivity,omitzero"`
+	PushGateway   Image            `json:"pushgateway,omitzero"`
+	MetricsServer Image            `json:"metricsserver,omitzero"`
+	KubeProxy     Image            `json:"kubeproxy,omitzero"`
+	CoreDNS       Image            `json:"coredns,omitzero"`
+	Pause         Image            `json:"pause,omitzero"`
+	Calico        CalicoImages     `json:"calico,omitzero"`
+	KubeRouter    KubeRouterImages `json:"kuberouter,omitzero"`
+	Windows       WindowsImages    `json:"windows,omitzero"`
 }
 
 // Image is a container image.

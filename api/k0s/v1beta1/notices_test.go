@@ -29,7 +29,6 @@ func TestNotices(t *testing.T) {
 		{"installConfig: {users: {kineUser: a}}, storage: {type: etcd}", "kineUser", "no effect"},
 		{"extensions: {storage: {create_default_storage_class: true}}", "create_default_storage_class", "no effect"},
 
-		{"images: {repository: registry.example.com}", "repository", "without images"},
 		{"images: {default_pull_policy: Never}", "default_pull_policy", "without images"},
 		{"images: {coredns: {version: 1.10}}", "coredns", "without images"},
 		{"images: {kubeproxy: {image: mine, version: v1.37.0}}", "kubeproxy", "without images"},

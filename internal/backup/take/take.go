@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/addons/charts"
 	"atoll.dev/atoll/internal/backup"
 	"atoll.dev/atoll/internal/controlplane"
 	"atoll.dev/atoll/internal/controlplane/datastore"
@@ -114,10 +115,11 @@ func (s source) write(ctx context.Context, w io.Writer) error {
 		return err
 	}
 	tree := treeCopy{archive: archive, root: s.Paths.Data, warn: s.Warn}
+	if s.NoImages {
+		// A kit brings both again.
+		tree.without = []string{backup.ImagesDir, charts.KitDir(backup.HelmDir)}
+	}
 	for _, dir := range backup.Dirs() {
-		if dir == backup.ImagesDir && s.NoImages {
-			continue
-		}
 		if err := tree.add(ctx, dir, nil); err != nil {
 			return err
 		}

@@ -21,6 +21,8 @@ type treeCopy struct {
 	archive *backup.Writer
 	root    string
 	warn    func(string)
+	// without names directories to leave out.
+	without []string
 }
 
 func leftOut(name string) bool {
@@ -30,7 +32,7 @@ func leftOut(name string) bool {
 }
 
 func (t treeCopy) add(ctx context.Context, name string, parents []fs.FileInfo) error {
-	if leftOut(name) {
+	if leftOut(name) || slices.Contains(t.without, name) {
 		return nil
 	}
 	file := filepath.Join(t.root, name)

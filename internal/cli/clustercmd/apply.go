@@ -27,6 +27,7 @@ type applyFlags struct {
 	uploads         int
 	noWait, noDrain bool
 	evictTaint      string
+	kit             string
 	restoreFrom     string
 	identities      []string
 	kubeconfigOut   string
@@ -50,6 +51,14 @@ func newApply(shared *sharedFlags) *cobra.Command {
 				if err := f.override(cmd, &e.File.Cluster.Spec.Options); err != nil {
 					return err
 				}
+				if cmd.Flags().Changed("kit") {
+					k, err := openKit(ctx, f.kit, e.File, d)
+					if err != nil {
+						return err
+					}
+					defer k.Close()
+					e.Kit = k
+				}
 				if f.dryRun {
 					return dryRun(ctx, cmd.OutOrStdout(), e, d)
 				}
@@ -65,6 +74,7 @@ func newApply(shared *sharedFlags) *cobra.Command {
 	flags.BoolVar(&f.noWait, "no-wait", false, "do not wait for nodes to be Ready")
 	flags.BoolVar(&f.noDrain, "no-drain", false, "do not drain nodes that are upgraded or removed")
 	flags.StringVar(&f.evictTaint, "evict-taint", "", "taint nodes before they are drained, as key=value:Effect")
+	flags.StringVar(&f.kit, "kit", "", "take the executable, the images and the charts from this file of atoll airgap kit")
 	flags.StringVar(&f.restoreFrom, "restore-from", "", "make the first controller from this backup, of atoll or k0s")
 	flags.StringArrayVar(&f.identities, "identity", nil, "file with the age identity or SSH private key that decrypts the backup; repeatable")
 	flags.StringVar(&f.kubeconfigOut, "kubeconfig-out", "", "write the administrator's kubeconfig to this file")

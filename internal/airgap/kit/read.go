@@ -1,0 +1,164 @@
+package kit
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"regexp"
+	"syscall"
+
+	"atoll.dev/atoll/internal/version"
+)
+
+const contentsLimit = 16 << 20
+
+// ErrNotKit is the error of Open for a file that is something else.
+var ErrNotKit = errors.New("it is not a kit; `atoll airgap kit` makes one, which must not be compressed afterwards")
+
+// Kit is an open one. It is safe for concurrent use.
+type Kit struct {
+	Contents
+	file *os.File
+	size int64
+	// places holds where each file lies, as far as the tar could be followed.
+	places map[string]*io.SectionReader
+	// end is where the tar should end.
+	end int64
+}
+
+// Open reads only the list of contents. Until Verify has passed, a part may be damaged or missing.
+func Open(path string) (*Kit, error) {
+	// Opening a FIFO would otherwise wait for a writer.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	k := &Kit{file: file, places: map[string]*io.SectionReader{}}
+	if err := k.locate(); err != nil {
+		_ = file.Close()
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return k, nil
+}
+
+// Close ends the use of the kit, and of the readers of its parts.
+func (k *Kit) Close() error { return k.file.Close() }
+
+func (k *Kit) locate() error {
+	info, err := k.file.Stat()
+	if err != nil {
+		return err
+	}
+	if k.size = info.Size(); !info.Mode().IsRegular() {
+		return ErrNotKit
+	}
+	const block = 512
+	whole := io.NewSectionReader(k.file, 0, k.size)
+	// The reader seeks over the contents, and stands at their start after each header.
+	for archive := tar.NewReader(whole); ; {
+		header, err := archive.Next()
+		if len(k.places) == 0 && (err != nil || header.Name != contentsName) {
+			return ErrNotKit
+		} else if err != nil {
+			return k.readContents()
+		}
+		offset, _ := whole.Seek(0, io.SeekCurrent)
+		k.places[header.Name] = io.NewSectionReader(k.file, offset, min(header.Size, k.size-offset))
+		k.end = offset + (header.Size+block-1)/block*block + 2*block
+	}
+}
+
+func (k *Kit) readContents() error {
+	listing, listingErr := io.ReadAll(io.LimitReader(k.Open(Part{Path: contentsName}), contentsLimit))
+	checksum, checksumErr := io.ReadAll(io.LimitReader(k.Open(Part{Path: checksumName}), contentsLimit))
+	if err := errors.Join(listingErr, checksumErr); err != nil {
+		return err
+	}
+	if !bytes.Equal(checksum, checksumOf(listing)) {
+		return errors.New("its list of contents is damaged or cut off; copy the kit again")
+	}
+	// A later format may have other types in its other fields.
+	err := json.Unmarshal(listing, &k.Contents)
+	switch {
+	case k.Format > Format:
+		return fmt.Errorf("it has format %d, and this atoll knows formats up to %d; use the atoll inside it, which `tar -xf` finds under executables/", k.Format, Format)
+	case err != nil || k.Format < 1:
+		return ErrNotKit
+	}
+	for _, part := range k.Parts {
+		err = errors.Join(err, checkPath(part.Path))
+	}
+	return err
+}
+
+var plainPath = regexp.MustCompile(`^[a-z]+(/\w[\w.+-]*|/-[\w.+-]+)+$`)
+
+// checkPath holds names to what is harmless on a host.
+func checkPath(path string) error {
+	if !fs.ValidPath(path) || !plainPath.MatchString(path) {
+		return fmt.Errorf("%q cannot name a part of a kit; use letters, digits, dots and dashes", path)
+	}
+	return nil
+}
+
+// Open returns a reader of a part, which is independent of all others.
+func (k *Kit) Open(part Part) *io.SectionReader {
+	if place := k.places[part.Path]; place != nil {
+		return io.NewSectionReader(place, 0, place.Size())
+	}
+	return io.NewSectionReader(k.file, 0, 0)
+}
+
+// Verify reads the whole kit, and names each part that is damaged or missing.
+func (k *Kit) Verify(ctx context.Context) error {
+	var problems []error
+	listed := map[string]bool{contentsName: true, checksumName: true}
+	for _, part := range k.Parts {
+		listed[part.Path] = true
+		if err := k.verifyPart(ctx, part); ctx.Err() != nil {
+			return context.Cause(ctx)
+		} else if err != nil {
+			problems = append(problems, fmt.Errorf("%s %w", part.Path, err))
+		}
+	}
+	for name := range k.places {
+		if !listed[name] {
+			problems = append(problems, fmt.Errorf("%q is in it, but not in its list of contents", name))
+		}
+	}
+	if len(problems) == 0 && k.size < k.end {
+		return errors.New("its last bytes are cut off")
+	}
+	return errors.Join(problems...)
+}
+
+func (k *Kit) verifyPart(ctx context.Context, part Part) error {
+	content, sum := k.Open(part), &measure{Hash: sha256.New()}
+	switch {
+	case k.places[part.Path] == nil:
+		return errors.New("is missing")
+	case content.Size() < part.Size:
+		return fmt.Errorf("is truncated, to %d of its %d bytes", content.Size(), part.Size)
+	}
+	for ctx.Err() == nil && sum.size < content.Size() {
+		if _, err := io.CopyN(sum, content, min(content.Size()-sum.size, 16<<20)); err != nil {
+			return fmt.Errorf("cannot be read: %w", err)
+		}
+	}
+	if sum.hex() != part.SHA256 || sum.size != part.Size {
+		return errors.New("is damaged")
+	}
+	if part.Kind == Executable {
+		if build, err := version.Identify(content); err != nil || build != (version.Build{Arch: part.Arch, Kubernetes: k.Kubernetes}) {
+			return fmt.Errorf("is not atoll for %s with Kubernetes %s", part.Arch, k.Kubernetes)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,84 @@
+package rollout
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"atoll.dev/atoll/internal/addons/charts"
+	"atoll.dev/atoll/internal/airgap/kit"
+	"atoll.dev/atoll/internal/remote"
+)
+
+// kitImages has one name for all kits, so that a newer one's images take the place of the older one's.
+func (h *HostFacts) kitImages() string { return path.Join(h.DataDir, "images", "atoll-kit.tar") }
+
+func (h *HostFacts) kitCharts() string { return charts.KitDir(path.Join(h.DataDir, "helmhome")) }
+
+// fromKit returns a part's content without hashing it again.
+func (all *sources) fromKit(k *kit.Kit, part kit.Part) *remote.Content {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	key := "kit:" + part.Path
+	if all.known[key] == nil {
+		all.known[key] = &source{content: remote.Section(k.Open(part), part.SHA256)}
+	}
+	return all.known[key].content
+}
+
+func (s *session) gatherKitExecutable(h *HostFacts) error {
+	part, found := s.Kit.ForArch(kit.Executable, h.Machine.Arch)
+	if !found {
+		return s.kitLacks(h)
+	}
+	h.Executable.Build = Build{Arch: part.Arch, Kubernetes: s.Kit.Kubernetes}
+	h.Executable.Content = s.sources.fromKit(s.Kit, part)
+	return nil
+}
+
+func (s *session) kitLacks(h *HostFacts) error {
+	return fmt.Errorf("the host is %s, and the kit is for %s; make the kit again, with one more --executable: an atoll built for %[1]s",
+		h.Machine.Arch, strings.Join(s.Kit.Archs(), " and "))
+}
+
+// gatherKitFiles adds the images of a node and the charts of a controller, and finds what an earlier kit has left.
+func (s *session) gatherKitFiles(ctx context.Context, h *HostFacts) error {
+	if h.UseExistingK0s && h.RunsPods() && !slices.Contains(s.Kit.Archs(), h.Machine.Arch) {
+		return s.kitLacks(h)
+	}
+	var delivered []remote.File
+	add := func(to string, part kit.Part, mode fs.FileMode) {
+		delivered = append(delivered, remote.File{Path: to, Content: s.sources.fromKit(s.Kit, part), Mode: mode, DirMode: 0o755})
+	}
+	if part, found := s.Kit.ForArch(kit.Images, h.Machine.Arch); found && h.RunsPods() {
+		add(h.kitImages(), part, 0o600)
+	}
+	if h.IsController() {
+		for _, part := range s.Kit.All(kit.Chart) {
+			add(path.Join(h.kitCharts(), part.FileName()), part, 0o600)
+		}
+	}
+	for _, file := range delivered {
+		if h.gets(file.Path) {
+			return fmt.Errorf("%s: the kit also writes %s; choose another name", s.File.Where(h.Path().Key("files")), file.Path)
+		}
+		h.Files = append(h.Files, File{File: file})
+	}
+	const list = `for file in "$1" "$2"/*.tgz; do [ ! -f "$file" ] || printf '%s\0' "$file"; done`
+	present, err := s.link(h).conn.Output(ctx, remote.Script(list, h.kitImages(), h.kitCharts()).AsRoot())
+	h.Surplus = filter(strings.Split(string(present), "\x00"), func(file string) bool { return file != "" && !h.gets(file) })
+	return err
+}
+
+func (h *HostFacts) gets(file string) bool {
+	return slices.ContainsFunc(h.Files, func(f File) bool { return f.Path == file })
+}
+
+// removeSurplus comes late, as until every controller has the new config, the old one may still call for these.
+func (r *run) removeSurplus(ctx context.Context, h *HostPlan) error {
+	r.Report.Doing(h.Label(), "removing what an earlier kit delivered")
+	return r.link(h.HostFacts).conn.Run(ctx, remote.Script(`rm -f "$@"`, h.Surplus...).AsRoot())
+}
