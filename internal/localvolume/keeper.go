@@ -99,7 +99,10 @@ func (k *Keeper) obey(ctx context.Context, orders Orders) (unfinished bool) {
 func (k *Keeper) create(name string, order Order, all Orders) (answer, error) {
 	root := filepath.Clean(cmp.Or(order.Root, k.Roots.Default()))
 	v, err := volumedir.In(root, name)
-	if err = cmp.Or(err, checkMounted(root, all)); err == nil {
+	if err == nil && order.Root != "" {
+		err = checkMounted(root, all)
+	}
+	if err == nil {
 		err = k.Roots.Prepare(root)
 	}
 	if err == nil {

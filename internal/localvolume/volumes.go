@@ -93,8 +93,12 @@ func (p *Provisioner) reclaim(ctx context.Context, volume *corev1.PersistentVolu
 	return nil
 }
 
-// liesIn reports whether other has the directory of volume, or a part of it. The name in the path is unique, whatever the node.
+// liesIn reports whether other has the directory of volume, or a part of it. The name in the path is unique.
 func liesIn(other, volume *corev1.PersistentVolume) bool {
+	// A node chooses its volumes' paths, and must not hold up another's deletion by that.
+	if isOurs(other) && other.Annotations[nodeAnnotation] != volume.Annotations[nodeAnnotation] {
+		return false
+	}
 	var path string
 	if local := other.Spec.Local; local != nil {
 		path = local.Path

@@ -48,7 +48,7 @@ func TestLocalVolumes(t *testing.T) {
 	t.Run("WhatCannotBeDone", v.whatCannotBeDone)
 	t.Run("TheUsersDefaultWins", v.usersDefaultWins)
 	t.Run("ANodeCannotTakeAnothersLabel", v.labelIsGuarded)
-	t.Run("RebootWithoutTheAPIAndADisk", v.rebootWithoutDisk)
+	t.Run("RebootWithoutTheAPIAndTheDirectory", v.rebootWithoutDirectory)
 }
 
 func TestLocalVolumesOutlastTheCluster(t *testing.T) {
@@ -215,25 +215,21 @@ func (v *volumeSite) labelIsGuarded(t *testing.T) {
 	must(t, containing(fmt.Sprint(err), "not allowed to modify labels", localvolume.NodeLabel))
 }
 
-func (v *volumeSite) rebootWithoutDisk(t *testing.T) {
-	root := v.worker.Path(dataDir + "/volumes")
-	must(t, os.Rename(root, root+".away"))
+func (v *volumeSite) rebootWithoutDirectory(t *testing.T) {
+	dir := filepath.Dir(v.rows)
+	must(t, os.Rename(v.worker.Path(dir), v.worker.Path(dir+".away")))
 	cut(t, v.controller, v.worker)
 	boot(t, v.worker)
 	eventually(t, func() error { return errorOf(v.worker.process("kubelet")) })
 	boot(t, v.controller)
 	v.worker.awaitStatus(t, "default/rows is missing from "+v.rows)
 	v.volumePod(t, "reader", "rows", "cat /data/file")
-	v.volumeClaim(t, "later", "", volumeOn(v.worker))
 	v.awaitWarningAbout(t, "rows", "is missing from")
-	v.awaitWarningAbout(t, "later", "mount its disk")
 	v.awaitWarningAbout(t, "reader", "does not exist")
-	equal(t, "that the root was made again", v.has(dataDir+"/volumes"), false)
+	equal(t, "that the directory was made again", v.has(dir), false)
 
-	root = v.worker.Path(dataDir + "/volumes")
-	must(t, os.Rename(root+".away", root))
+	must(t, os.Rename(v.worker.Path(dir+".away"), v.worker.Path(dir)))
 	v.awaitVolumePod(t, "reader", "precious")
-	v.awaitVolume(t, "later")
 }
 
 func (v *volumeSite) restoredDeletion(t *testing.T) {

@@ -51,6 +51,9 @@ func (a *Announcer) Set(wanted map[int][]netip.Addr) error {
 		device, err := net.InterfaceByIndex(index)
 		if err == nil && len(device.HardwareAddr) != len(hardware{}) {
 			err = fmt.Errorf("%s is not Ethernet", device.Name)
+		} else if err == nil && device.Flags&net.FlagRunning == 0 {
+			// Alone, it would win every election, and contest the addresses when the link returns.
+			err = fmt.Errorf("%s has no link", device.Name)
 		}
 		if err != nil {
 			problems = append(problems, fmt.Errorf("cannot announce %s: %w", addresses, err))
