@@ -146,7 +146,9 @@ func (f *configFlags) load(cmd *cobra.Command, optional bool) (*v1beta1.ClusterC
 	if f.path != "-" {
 		file, err := os.Open(f.path)
 		if errors.Is(err, fs.ErrNotExist) && f.path == layout.DefaultConfigFile && optional {
-			return v1beta1.Default(), nil, nil
+			config := v1beta1.Default()
+			config.NoFile = true
+			return config, nil, nil
 		} else if err != nil {
 			return nil, nil, fmt.Errorf("cannot read the config; check the path given with -c, or write one with `atoll config create`: %w", err)
 		}

@@ -22,6 +22,8 @@ func (p *Plane) startCharts(g *supervise.Group, records *kubewatch.Cache[*corev1
 	}
 	if p.DynamicConfig {
 		keeper.Confirm = p.hasNewestCharts
+	} else {
+		keeper.NoConfigFile = p.Config.NoFile
 	}
 	// Even with Helm off, as a leader that has it on would wait for this one's word.
 	keeper.Start(g)

@@ -33,7 +33,7 @@ var (
 	virtual    = within(keepalived("virtualServers: [{ipAddress: 192.0.2.9, _}]"))
 	kubelet    = within("workerProfiles: [{name: a, values: {_}}]")
 	helm       = within("extensions: {helm: {_}}")
-	chart      = within(helm("charts: [{name: a, chartname: a/a, namespace: a, _}]"))
+	chart      = within(helm("charts: [{name: a, chartname: /a, namespace: a, _}]"))
 	patch      = within("metricsServer: {patches: [{target: {kind: A, name: a}, patch: {_}}]}")
 )
 
@@ -165,10 +165,10 @@ func TestRefusals(t *testing.T) {
 		{helm("repositories: [{url: 'oci://a'}]"), "name", "required"},
 		{helm("repositories: [{name: a}]"), "url", "required"},
 		{helm("repositories: [{name: a, url: a}]"), "url", "not a URL"},
-		{helm("charts: [{chartname: a, namespace: a}]"), "name", "required"},
+		{helm("charts: [{chartname: /a, namespace: a}]"), "name", "required"},
 		{helm("charts: [{name: a, namespace: a}]"), "chartname", "required"},
-		{helm("charts: [{name: a, chartname: a}]"), "namespace", "required"},
-		{chart("}, {name: a, chartname: b, namespace: b"), "[1].name", "already used"},
+		{helm("charts: [{name: a, chartname: /a}]"), "namespace", "required"},
+		{chart("}, {name: a, chartname: /b, namespace: b"), "[1].name", "already used"},
 		{chart("timeout: 600"), "timeout", "nanoseconds"},
 		{chart("timeout: soon"), "timeout", "not a duration"},
 		{chart(`values: "a: 1\n\tb: 2"`), "values", "line 2 of this text: a tab"},

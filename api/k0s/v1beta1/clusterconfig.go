@@ -21,6 +21,9 @@ type ClusterConfig struct {
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
 	Spec ClusterSpec `json:"spec,omitzero"`
+
+	// NoFile says that these are the defaults because the file is missing, so nobody has asked to remove what they lack.
+	NoFile bool `json:"-"`
 }
 
 // ClusterSpec holds every setting of a ClusterConfig.
