@@ -4,7 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"net/url"
+	"slices"
+	"strings"
 	"time"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"atoll.dev/atoll/api/yamldoc"
 )
@@ -25,6 +30,7 @@ func (c *checker) checkExtensions() {
 	for i, chart := range helm.Charts {
 		item := at.Key("charts").Index(i)
 		c.checkChart(item, chart)
+		c.checkChartName(item.Key("chartname"), chart.ChartName)
 		c.unique(releases, item.Key("name"), chart.Name)
 	}
 	emptyOrOneOf(c, "spec.extensions.storage.type", c.spec.Extensions.Storage.Type, ExternalStorage, OpenEBSLocalStorage)
@@ -32,19 +38,52 @@ func (c *checker) checkExtensions() {
 
 func (c *checker) checkRepository(at path, repository HelmRepository) {
 	c.required(at.Key("name"), repository.Name, "the name by which charts refer to the repository")
+	if (repository.CertFile == "") != (repository.KeyFile == "") {
+		c.invalid(at, "has only one of certFile and keyfile; give both or neither")
+	}
 	if !c.required(at.Key("url"), repository.URL, "the repository's https:// or oci:// address") {
 		return
 	}
-	if u, err := url.Parse(repository.URL); err != nil || u.Scheme == "" || u.Host == "" {
-		c.invalid(at.Key("url"), "is not a URL; write one such as https://charts.example.com")
+	if !isChartServer(repository.URL) {
+		c.invalid(at.Key("url"), "is not a URL of charts; write one such as https://charts.example.com or oci://registry.example.com")
 	}
 }
 
+func isChartServer(address string) bool {
+	u, err := url.Parse(address)
+	return err == nil && u.Host != "" && slices.Contains([]string{"https", "http", "oci"}, u.Scheme)
+}
+
+func (c *checker) checkChartName(at path, name string) {
+	if !c.required(at, name, "repository/chart, an oci:// address or the path of an archive") {
+		return
+	}
+	switch FormOfChart(name) {
+	case ChartInRegistry, ChartAtURL:
+		if !isChartServer(name) {
+			c.invalid(at, "is not a URL of a chart; write one such as oci://registry.example.com/charts/app")
+		}
+	case ChartInRepository:
+		_, chart, _ := strings.Cut(name, "/")
+		if _, known := c.spec.Extensions.Helm.RepositoryOf(name); !known || chart == "" {
+			c.invalid(at, "is not repository/chart with a name from spec.extensions.helm.repositories; add the repository, or begin a path with /")
+		}
+	}
+}
+
+// Helm leaves ten of a label's characters for the suffixes of charts.
+const releaseNameLimit = 53
+
 func (c *checker) checkChart(at path, chart HelmChart) {
-	c.required(at.Key("name"), chart.Name, "the name of the release")
-	c.required(at.Key("chartname"), chart.ChartName, "repository/chart, an oci:// address or the path of an archive")
+	if c.required(at.Key("name"), chart.Name, "the name of the release") && (len(chart.Name) > releaseNameLimit || len(validation.IsDNS1123Subdomain(chart.Name)) > 0) {
+		c.invalid(at.Key("name"), `%s is not a valid name; use up to %d lower-case letters, digits and inner "-"`, quote(chart.Name), releaseNameLimit)
+	}
 	c.dnsLabel(at.Key("namespace"), chart.Namespace, "the namespace to install into")
 	c.checkEmbeddedYAML(at.Key("values"), chart.Values)
+	var values yaml.Node
+	if yaml.Unmarshal([]byte(chart.Values), &values) == nil && len(values.Content) > 0 && !slices.Contains([]string{"!!map", "!!null"}, values.Content[0].Tag) {
+		c.invalid(at.Key("values"), "is not a mapping; write the text of a values.yaml, not its name")
+	}
 	if chart.Timeout.Duration < time.Second {
 		c.invalid(at.Key("timeout"), "is %s, as a bare number counts nanoseconds; write at least a second, with a unit, such as 10m", chart.Timeout.Duration)
 	}

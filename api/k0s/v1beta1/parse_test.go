@@ -165,7 +165,7 @@ func TestParseCompletesWhatIsImplied(t *testing.T) {
 		`{"failSwapOn":false,"kubeReserved":{"cpu":"1"},"resolvConf":""}`)
 
 	for timeout, want := range map[string]time.Duration{"null": 10 * time.Minute, "90s": 90 * time.Second, "60000000000": time.Minute} {
-		chart := spec("extensions: {helm: {charts: [{name: a, chartname: a, namespace: a, timeout: " + timeout + "}]}}").Extensions.Helm.Charts[0]
+		chart := spec("extensions: {helm: {charts: [{name: a, chartname: /a, namespace: a, timeout: " + timeout + "}]}}").Extensions.Helm.Charts[0]
 		wantEqual(t, "timeout "+timeout, chart.Timeout.Duration, want)
 		wantEqual(t, "forceUpgrade", chart.ForceUpgrade, new(true))
 	}

@@ -15,6 +15,7 @@ import (
 
 	"atoll.dev/atoll/api/helm/v1beta1"
 	"atoll.dev/atoll/internal/controlplane/identity"
+	"atoll.dev/atoll/internal/health"
 )
 
 // statement is what one controller's config says of charts, by the names of their objects.
@@ -53,7 +54,10 @@ func (k *Keeper) statements() (all statements, synced bool) {
 
 // state puts this controller's statement on its record.
 func (k *Keeper) state(ctx context.Context) error {
-	all, _ := k.statements()
+	all, synced := k.statements()
+	if !synced {
+		return health.ErrStarting
+	}
 	before, registered := all[k.Controller]
 	if !registered {
 		// The record pulls the trigger when it comes.

@@ -1,0 +1,1 @@
+image: atoll.test/probe:1
