@@ -22,6 +22,7 @@ var servers = map[string]func(args []string) int{
 	component.APIServer:         upstream.APIServer,
 	component.ControllerManager: upstream.ControllerManager,
 	component.Scheduler:         upstream.Scheduler,
+	component.MetricsServer:     upstream.MetricsServer,
 	component.Containerd:        upstream.Containerd,
 	component.Kubelet:           upstream.Kubelet,
 	component.NodeServices:      upstream.NodeServices,

@@ -16,6 +16,7 @@ const (
 	APIServer         = "kube-apiserver"
 	ControllerManager = "kube-controller-manager"
 	Scheduler         = "kube-scheduler"
+	MetricsServer     = "metrics-server"
 	Containerd        = "containerd"
 	Kubelet           = "kubelet"
 	// NodeServices holds kube-proxy and CoreDNS.
@@ -32,7 +33,6 @@ const (
 	Helm               = "helm"
 	Konnectivity       = "konnectivity-server"
 	KubeProxy          = "kube-proxy"
-	MetricsServer      = "metrics-server"
 	NetworkProvider    = "network-provider"
 	NodeRole           = "node-role"
 	SystemRBAC         = "system-rbac"

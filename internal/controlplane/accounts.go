@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/host/account"
 	"atoll.dev/atoll/internal/host/preflight"
 	"atoll.dev/atoll/internal/supervise"
@@ -20,12 +21,13 @@ const (
 	etcdID = 60901 + iota
 	apiServerID
 	schedulerID
+	metricsID
 )
 
 var daemonUser account.Account
 
 // accounts says who runs each process. The controller manager shares the API server's account, as it shares its keys.
-type accounts struct{ etcd, kine, apiServer, scheduler account.Account }
+type accounts struct{ etcd, kine, apiServer, scheduler, metrics account.Account }
 
 func (p *Plane) chooseAccounts(log *slog.Logger) accounts {
 	if os.Geteuid() != 0 {
@@ -54,6 +56,7 @@ func (p *Plane) chooseAccounts(log *slog.Logger) accounts {
 	a := accounts{
 		apiServer: choose(users.KubeAPIServer, apiServerID, apiFiles),
 		scheduler: choose(users.KubeScheduler, schedulerID, namesFiles(p.spec.Scheduler.Args)),
+		metrics:   choose(component.MetricsServer, metricsID, false),
 	}
 	a.apiServer.LowPorts = p.spec.API.Port < 1024
 	if p.managesEtcd() {

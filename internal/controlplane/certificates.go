@@ -8,6 +8,8 @@ import (
 
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"atoll.dev/atoll/internal/addons/metricsserver"
+	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/host/account"
 	"atoll.dev/atoll/internal/host/address"
 	"atoll.dev/atoll/internal/host/durable"
@@ -58,6 +60,8 @@ func (p *Plane) certificates() []certificate {
 		// These two also serve their health and metrics with it.
 		{"ccm", ca, p.users.apiServer, pki.Subject{Name: user.KubeControllerManager, Hosts: loopbackHosts, AlsoClient: true}},
 		{"scheduler", ca, p.users.scheduler, pki.Subject{Name: user.KubeScheduler, Hosts: loopbackHosts, AlsoClient: true}},
+		// With no address in it, this one passes for no kubelet's.
+		{component.MetricsServer, ca, p.users.metrics, pki.Subject{Name: metricsserver.User, Hosts: []string{metricsserver.ServerName}, AlsoClient: true}},
 	}
 	if !p.managesEtcd() {
 		return list
@@ -99,6 +103,7 @@ func (p *Plane) issueCertificates() error {
 		pki.WritePublic(p.pki.File(pki.SignerFile), pki.EncodeCerts(p.authorities.Cluster.Cert)),
 		writeKubeconfig(p.Paths.AdminKubeconfig(), admin, daemonUser),
 		writeKubeconfig(p.pki.File("ccm.conf"), p.credential("ccm").Kubeconfig(), p.users.apiServer),
+		writeKubeconfig(p.pki.File(component.MetricsServer+".conf"), p.credential(component.MetricsServer).Kubeconfig(), p.users.metrics),
 		writeKubeconfig(p.pki.File("scheduler.conf"), p.credential("scheduler").Kubeconfig(), p.users.scheduler))
 }
 

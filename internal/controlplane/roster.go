@@ -39,6 +39,7 @@ func (p *Plane) register(ctx context.Context) error {
 	}
 	self := identity.Controller{
 		Name: p.Name(), API: APIAddress(p.spec.API), Hosts: p.hosts, Address: p.spec.API.Address, Hostname: hostname, DynamicConfig: p.DynamicConfig,
+		Metrics: p.metricsState(),
 	}
 	self.OwnAPI = net.JoinHostPort(p.spec.API.Address, strconv.Itoa(p.spec.API.Port))
 	if !p.spec.Backup.Disabled {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,8 +17,11 @@ import (
 	apiserverv1beta1 "k8s.io/apiserver/pkg/apis/apiserver/v1beta1"
 	"sigs.k8s.io/yaml"
 
+	"atoll.dev/atoll/internal/addons/metricsserver"
 	"atoll.dev/atoll/internal/component"
+	"atoll.dev/atoll/internal/controlplane/identity"
 	"atoll.dev/atoll/internal/controlplane/tunnelserver"
+	"atoll.dev/atoll/internal/host/account"
 	"atoll.dev/atoll/internal/host/durable"
 	"atoll.dev/atoll/internal/supervise"
 )
@@ -43,7 +47,7 @@ func (p *Plane) startTunnel(ctx context.Context, g *supervise.Group, nodes direc
 	if !p.tunnels() {
 		return nil
 	}
-	apiServer, err := p.listenForAPIServer(ctx)
+	apiServer, err := listenFor(ctx, p.users.apiServer, p.Paths.TunnelSocket())
 	if err != nil {
 		return fmt.Errorf("open the tunnel's socket: %w", err)
 	}
@@ -54,6 +58,7 @@ func (p *Plane) startTunnel(ctx context.Context, g *supervise.Group, nodes direc
 	tlsConfig := p.pki.Pair("k0s-api").ServerTLS()
 	tlsConfig.ClientCAs = p.authorities.Cluster.Pool()
 	server := tunnelserver.New(p.Name(), nodes)
+	server.Local = metricsserver.Address
 	g.Serve(server.Beside, p.nodeAPI(g.Log, nodes).Handler())
 	g.Go(func(ctx context.Context) {
 		if err := server.Serve(ctx, agents, apiServer, tlsConfig); err != nil {
@@ -73,12 +78,31 @@ func (p *Plane) startTunnel(ctx context.Context, g *supervise.Group, nodes direc
 		}
 		return nil
 	}})
+	return p.tunnelForMetrics(ctx, g, server, nodes)
+}
+
+// tunnelForMetrics leads metrics-server to the nodes' own addresses, and nowhere else.
+func (p *Plane) tunnelForMetrics(ctx context.Context, g *supervise.Group, server *tunnelserver.Server, nodes directory) error {
+	if p.Disabled.Has(component.MetricsServer) {
+		return nil
+	}
+	listener, err := listenFor(ctx, p.users.metrics, p.kubeletsSocket())
+	if err != nil {
+		return fmt.Errorf("open the tunnel's socket for metrics-server: %w", err)
+	}
+	isNode := func(addr netip.Addr) bool {
+		return slices.ContainsFunc(nodes.pins().Pins, func(pin identity.Pin) bool { return pin.Address == addr })
+	}
+	g.Go(func(ctx context.Context) {
+		if err := server.ServeRestricted(ctx, listener, isNode); err != nil {
+			g.Fail(err)
+		}
+	})
 	return nil
 }
 
-// listenForAPIServer opens a socket that leads into every node, so it is the API server's alone.
-func (p *Plane) listenForAPIServer(ctx context.Context) (net.Listener, error) {
-	socket, owner := p.Paths.TunnelSocket(), p.users.apiServer
+// listenFor opens a socket that leads into every node, so it is one program's alone.
+func listenFor(ctx context.Context, owner account.Account, socket string) (net.Listener, error) {
 	if err := durable.MkdirAll(filepath.Dir(socket), 0o700); err != nil {
 		return nil, err
 	}

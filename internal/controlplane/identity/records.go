@@ -66,7 +66,19 @@ type Controller struct {
 	BackupKeepers []string `json:"backupKeepers,omitempty"`
 	// DynamicConfig says that it follows the ClusterConfig object.
 	DynamicConfig bool `json:"dynamicConfig,omitempty"`
+	// Metrics is the state of its metrics-server.
+	Metrics MetricsState `json:"metrics,omitempty"`
 }
+
+// MetricsState says whether a controller's API server can serve the metrics API.
+type MetricsState string
+
+// A version without metrics-server writes no state, and so counts as off.
+const (
+	MetricsOff     MetricsState = ""
+	MetricsOn      MetricsState = "on"
+	MetricsFailing MetricsState = "failing"
+)
 
 // Records is a snapshot of all records.
 type Records struct {

@@ -61,7 +61,7 @@ func (d Dir) EncryptionConfig() string { return d.File("encryption-config.yaml")
 func InUse(file string) bool {
 	return slices.Contains([]string{
 		"ca", "front-proxy-ca", "etcd/ca", "server", "k0s-api", "admin", "apiserver-kubelet-client", "front-proxy-client", "ccm", "scheduler",
-		"apiserver-etcd-client", "etcd/server", "etcd/peer", "node/client", "node/serving",
+		"metrics-server", "apiserver-etcd-client", "etcd/server", "etcd/peer", "node/client", "node/serving",
 	}, strings.TrimSuffix(file, ".crt"))
 }
 

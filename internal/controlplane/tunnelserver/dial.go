@@ -15,6 +15,8 @@ import (
 type proxyService struct {
 	client.UnimplementedProxyServiceServer
 	server *Server
+	// allowed is nil for the API server, which may dial anything.
+	allowed func(netip.Addr) bool
 }
 
 // Proxy carries one connection of the API server's. Its first packet names the destination.
@@ -27,14 +29,25 @@ func (p proxyService) Proxy(stream client.ProxyService_ProxyServer) error {
 	if dial == nil {
 		return status.Error(codes.InvalidArgument, "a stream must begin with a dial request")
 	}
+	target, err := netip.ParseAddrPort(dial.GetAddress())
+	switch {
+	case p.allowed != nil && (err != nil || !p.allowed(target.Addr())):
+		return refuse(stream, dial, fmt.Errorf("%s is not the address that a node joined with", dial.GetAddress()))
+	case err == nil && target == p.server.Local:
+		return serveLocally(stream, dial)
+	}
 	proxy, err := p.server.route(dial.GetAddress())
 	if err != nil {
-		return stream.Send(&client.Packet{
-			Type:    client.PacketType_DIAL_RSP,
-			Payload: &client.Packet_DialResponse{DialResponse: &client.DialResponse{Random: dial.GetRandom(), Error: err.Error()}},
-		})
+		return refuse(stream, dial, err)
 	}
 	return proxy.Proxy(&replayStream{stream, first})
+}
+
+func refuse(stream client.ProxyService_ProxyServer, dial *client.DialRequest, why error) error {
+	return stream.Send(&client.Packet{
+		Type:    client.PacketType_DIAL_RSP,
+		Payload: &client.Packet_DialResponse{DialResponse: &client.DialResponse{Random: dial.GetRandom(), Error: why.Error()}},
+	})
 }
 
 // route sends what belongs to a node through that node alone. Any node will do for the

@@ -33,6 +33,8 @@ type Directory interface {
 type Server struct {
 	// Beside must be served too, or closed.
 	Beside *Beside
+	// Local, if set before Serve, is an address that the controller dials itself and not through a node.
+	Local netip.AddrPort
 
 	id        string
 	directory Directory

@@ -1,0 +1,5 @@
+package controlplane
+
+import "atoll.dev/atoll/internal/supervise"
+
+func (p *Plane) leadMetrics(*supervise.Group) {}
