@@ -75,6 +75,14 @@ func (p *Plane) placeRestoredData() error {
 	return p.kine().PlaceRestored()
 }
 
+func (p *Plane) builtIn() adopt.BuiltIn {
+	return adopt.BuiltIn{
+		PodNetwork: p.spec.Network.Provider == v1beta1.ProviderKubeRouter && !p.Disabled.Has(component.NetworkProvider),
+		Proxy:      !p.spec.Network.KubeProxy.Disabled && !p.Disabled.Has(component.KubeProxy),
+		DNS:        !p.Disabled.Has(component.CoreDNS), Tunnel: !p.Disabled.Has(component.Konnectivity), Metrics: !p.Disabled.Has(component.MetricsServer),
+	}
+}
+
 // finishRestore runs before the controller manager, the scheduler and this host's kubelet, so that none of them acts on what it removes.
 func (p *Plane) finishRestore(ctx context.Context, g *supervise.Group) error {
 	todo := p.record.Restored
@@ -85,16 +93,11 @@ func (p *Plane) finishRestore(ctx context.Context, g *supervise.Group) error {
 	if err != nil {
 		return err
 	}
-	runs := adopt.BuiltIn{
-		PodNetwork: p.spec.Network.Provider == v1beta1.ProviderKubeRouter && !p.Disabled.Has(component.NetworkProvider),
-		Proxy:      !p.spec.Network.KubeProxy.Disabled && !p.Disabled.Has(component.KubeProxy),
-		DNS:        !p.Disabled.Has(component.CoreDNS), Tunnel: !p.Disabled.Has(component.Konnectivity), Metrics: !p.Disabled.Has(component.MetricsServer),
-	}
 	for _, step := range []struct {
 		due *bool
 		run func(context.Context) error
 	}{
-		{&todo.RetireK0s, func(ctx context.Context) error { return cluster.RetireK0s(ctx, runs) }},
+		{&todo.RetireK0s, func(ctx context.Context) error { return cluster.RetireK0s(ctx, p.builtIn()) }},
 		{&todo.ReplaceControllers, func(ctx context.Context) error { return cluster.ReplaceControllers(ctx, p.Name()) }},
 		{&todo.SpareVolumes, func(ctx context.Context) error { return localvolume.SpareAfterRestore(ctx, p.client) }},
 	} {

@@ -107,7 +107,8 @@ func registration(authorities []byte, patches []v1beta1.Patch) []declaration {
 			{APIGroups: []string{apiGroup}, Resources: []string{"nodes", "pods"}, Verbs: []string{"get", "list", "watch"}},
 		}}, patches),
 		declare(service, &corev1.Service{ObjectMeta: service.meta(), Spec: corev1.ServiceSpec{
-			ClusterIP: corev1.ClusterIPNone, Ports: []corev1.ServicePort{{Name: portName, Port: servicePort, Protocol: corev1.ProtocolTCP}},
+			ClusterIP: corev1.ClusterIPNone, IPFamilyPolicy: new(corev1.IPFamilyPolicySingleStack),
+			Ports: []corev1.ServicePort{{Name: portName, Port: servicePort, Protocol: corev1.ProtocolTCP}},
 		}}, patches),
 		// Only this type of slice can name the loopback address. Service proxies pass over it, and it fits every address family.
 		declare(endpoint, &discoveryv1.EndpointSlice{

@@ -40,6 +40,12 @@ func IsK0sManifest(name string) bool {
 		stack == scraperStack && file == scraperFile
 }
 
+// Reserves is IsK0sManifest, but for the stacks that nothing replaces.
+func (b BuiltIn) Reserves(name string) bool {
+	stack, _, _ := strings.Cut(name, "/")
+	return IsK0sManifest(name) && !b.leaves(stack)
+}
+
 // isSystem reports whether an object belongs to one of the stacks that atoll replaces.
 func isSystem(o object, runs BuiltIn) bool {
 	stack := o.Labels[stackLabel]
