@@ -149,6 +149,7 @@ func removeTempFiles(path string) error {
 
 func (n *node) removeConfigs() error {
 	errs := []error{removeTempFiles(layout.CNIConfig), ignoreMissing(os.Remove(layout.CNIConfig))}
+	errs = append(errs, ignoreMissing(os.Remove(filepath.Join(layout.CNIPluginDir, "atoll-policy"))))
 	// k0s writes the same file with the same mark.
 	if (n.ownsData || n.ownsRun) && !n.foreignRun {
 		config, err := os.ReadFile(layout.ContainerdConfig)
