@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
@@ -32,8 +33,14 @@ func statedSource(spec v1beta1.Spec) charts.Source {
 	return source
 }
 
-// fullSource adds the object's Secret. One without a repository may use those of the config.
 func fullSource(ctx context.Context, client kubernetes.Interface, config k0s.Helm, chart v1beta1.Chart) (charts.Source, error) {
+	return SourceOf(config, chart, func(namespace, name string) (*corev1.Secret, error) {
+		return client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+	})
+}
+
+// SourceOf is what the object and its Secret say. One without a repository may use those of the config.
+func SourceOf(config k0s.Helm, chart v1beta1.Chart, getSecret func(namespace, name string) (*corev1.Secret, error)) (charts.Source, error) {
 	if chart.Spec.Repository == nil {
 		return charts.FromConfig(config, k0s.HelmChart{ChartName: chart.Spec.ChartName, Version: chart.Spec.Version})
 	}
@@ -41,7 +48,7 @@ func fullSource(ctx context.Context, client kubernetes.Interface, config k0s.Hel
 	if ref == nil {
 		return source, nil
 	}
-	secret, err := client.CoreV1().Secrets(cmp.Or(ref.Namespace, chart.Namespace)).Get(ctx, ref.Name, metav1.GetOptions{})
+	secret, err := getSecret(cmp.Or(ref.Namespace, chart.Namespace), ref.Name)
 	if err != nil {
 		return source, fmt.Errorf("read the repository's Secret: %w", err)
 	}

@@ -91,7 +91,7 @@ func (s *search) addManifests(ctx context.Context, manifests []manifest, policy 
 		s.addDeclared(m.GetAnnotations(), m.String())
 		walk(m.Object, func(image string, stated k0s.PullPolicy) { s.addImage(image, m.String(), cmp.Or(stated, policy)) })
 		if isChartResource(m) {
-			s.addChartResource(ctx, m)
+			s.addChartResource(ctx, m, manifests)
 		}
 	}
 }

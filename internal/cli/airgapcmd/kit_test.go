@@ -27,7 +27,6 @@ func TestKitServesTheFileThatItWasMadeFor(t *testing.T) {
 	files := shopChart(r.Host)
 	files["amd64"], files["arm64"] = string(airgaptest.Atoll("amd64")), string(airgaptest.Atoll("arm64"))
 	files["vm/Chart.yaml"] = "apiVersion: v2\nname: vm\nversion: 0.1.0"
-	files["more.yaml"] = pod(extra)
 	isolate(t)
 	t.Chdir(airgaptest.Files(t, files))
 	archive, err := charts.ReadLocal("shop")
@@ -48,6 +47,11 @@ func TestKitServesTheFileThatItWasMadeFor(t *testing.T) {
 ---
 ` + pod("x.test/local:1")
 	hosttest.Write(t, "k0sctl.yaml", text)
+	hosttest.Write(t, "more.yaml", pod(extra)+`---
+{apiVersion: helm.k0sproject.io/v1beta1, kind: Chart, metadata: {name: b, namespace: kube-system},
+ spec: {chartName: shop, repository: {configFrom: {secretRef: {name: login}}}}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: login, namespace: kube-system}, data: {password: aHVudGVyMg==}, stringData: {url: "`+repository.URL+`"}}`)
 	args := []string{"kit", plain, "-f", "more.yaml", "--template", "vm", "--exclude", "x.test/local:1"}
 
 	made := succeeds(t, append(args, "--executable=amd64", "--executable=arm64", "-o", "site.kit")...)
@@ -64,6 +68,9 @@ func TestKitServesTheFileThatItWasMadeFor(t *testing.T) {
 	k, err := kit.Open("site.kit")
 	must(t, err)
 	defer k.Close()
+	if _, found := k.Chart(charts.Source{Chart: "shop", Repository: charts.Repository{URL: repository.URL}}.KitName()); !found {
+		t.Errorf("the Chart resource's archive is not among %v", k.All(kit.Chart))
+	}
 	part, _ := k.ForArch(kit.Images, "arm64")
 	images, err := io.ReadAll(k.Open(part))
 	must(t, err)
