@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,15 +13,16 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"atoll.dev/atoll/internal/cmdline"
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/host/durable"
-	"atoll.dev/atoll/internal/host/layout"
 	"atoll.dev/atoll/internal/supervise"
 	"atoll.dev/atoll/internal/worker/images"
 )
 
-const imagesComponent = "images"
+const (
+	imagesComponent = "images"
+	storeComponent  = "image-store"
+)
 
 func (w *Worker) criSocket() string {
 	if w.CRISocket != "" {
@@ -44,7 +44,7 @@ func (w *Worker) startRuntime(g *supervise.Group) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(durable.MkdirAll(w.Paths.ContainerdRoot(), 0o711), w.dropUnindexedLayers(g.Log), w.writeContainerdConfig(pause.Name)); err != nil {
+	if err := durable.MkdirAll(w.Paths.ContainerdRoot(), 0o711); err != nil {
 		return err
 	}
 	client, err := w.connectContainerd()
@@ -52,24 +52,15 @@ func (w *Worker) startRuntime(g *supervise.Group) error {
 		return err
 	}
 	g.OnStop(func() { _ = client.Close() })
-	process := g.Start(supervise.Program{
-		Name: component.Containerd,
-		Args: cmdline.Flags{
-			"config": layout.ContainerdConfig, "root": w.Paths.ContainerdRoot(), "state": w.Paths.ContainerdState(),
-			"address": w.Paths.ContainerdSocket(), "log-level": w.LogLevels.For(component.Containerd),
-		}.Args(nil),
-		Env: []string{"PATH=" + w.searchPath},
-		Probe: func(ctx context.Context) error {
-			_, err := client.Version(ctx)
-			return err
-		},
-	})
-
+	runner, err := w.runContainerd(g, client, w.ownContainerdConfig(pause.Name))
+	if err != nil {
+		return err
+	}
 	importer := images.NewImporter(client, g.Log.With("component", imagesComponent), pause, w.Paths.Images(),
 		filepath.Join(w.Paths.ContainerdRoot(), "atoll-archives.json"))
-	importer.Snapshotter = configuredSnapshotter()
+	importer.Snapshotter = func() string { return runner.settings.Load().Snapshotter }
 	w.runtimeReady = func(ctx context.Context) error {
-		if err := process.Ready(ctx); err != nil {
+		if err := runner.ready(ctx); err != nil {
 			return err
 		}
 		// Only the pause image holds the kubelet up: an archive may take minutes.

@@ -19,12 +19,12 @@ const pollInterval = 50 * time.Millisecond
 var (
 	// A daemon works when none of these has a problem. Whether its Node is Ready is the API's to say.
 	vital = []string{
-		"startup", "join", "controller-record", "node-identity", "worker-profile", "api-connection",
+		"startup", "join", "controller-record", "node-identity", "worker-profile", "api-connection", "image-store",
 		component.Etcd, component.Kine, component.APIServer, component.ControllerManager, component.Scheduler,
 		component.Containerd, component.Kubelet, component.NodeServices,
 	}
 	// These stop nothing, and will not pass by themselves.
-	lasting = []string{"manifests", "images", "firewall", "host-settings"}
+	lasting = []string{"manifests", "images", "containerd-drop-ins", "registries", "firewall", "host-settings"}
 )
 
 // Await waits until a daemon that answers already has come up, and returns its lesser troubles.

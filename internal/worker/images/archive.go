@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
@@ -22,6 +21,8 @@ import (
 	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"atoll.dev/atoll/internal/airgap/oci"
 )
 
 const (
@@ -111,70 +112,28 @@ var (
 func named(ctx context.Context, store content.Store, manifests []ocispec.Descriptor) ([]images.Image, error) {
 	var found []images.Image
 	nothing := errUnnamed
-	for _, manifest := range manifests {
-		name, ok := nameOf(manifest)
+	for _, top := range manifests {
+		name, ok := oci.NameOf(top)
 		if !ok {
 			continue
 		}
-		switch fits, err := complete(ctx, store, manifest); {
-		case err != nil:
-			return nil, fmt.Errorf("%s: %w", name, err)
-		case !fits:
-			nothing = errOtherPlatform
+		target, err := targetFor(ctx, store, top, platforms.DefaultSpec())
+		if errors.Is(err, errOtherPlatform) {
+			nothing = err
 			continue
+		} else if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
 		}
-		byDigest := name.Name() + "@" + manifest.Digest.String()
-		names := []string{byDigest}
+		names := []string{name.Name() + "@" + top.Digest.String()}
 		if tagged, ok := name.(reference.Tagged); ok {
 			names = append(names, name.Name()+":"+tagged.Tag())
 		}
 		for _, name := range names {
-			found = append(found, images.Image{Name: name, Target: manifest, Labels: map[string]string{pinnedLabel: pinnedValue}})
+			found = append(found, images.Image{Name: name, Target: target, Labels: map[string]string{pinnedLabel: pinnedValue}})
 		}
 	}
 	if len(found) == 0 {
 		return nil, nothing
 	}
 	return found, nil
-}
-
-func nameOf(manifest ocispec.Descriptor) (reference.Named, bool) {
-	text := manifest.Annotations[images.AnnotationImageName]
-	// The standard annotation may hold a bare tag, which names no repository.
-	if ref := manifest.Annotations[ocispec.AnnotationRefName]; text == "" && strings.ContainsAny(ref, "/:") {
-		text = ref
-	}
-	name, err := reference.ParseNormalizedNamed(text)
-	if err != nil {
-		return nil, false
-	}
-	return reference.TagNameOnly(name), true
-}
-
-// complete reports whether the image is for this platform, and fails if part of it is missing.
-// It also links the parts, so that they live as long as the image does.
-func complete(ctx context.Context, store content.Store, target ocispec.Descriptor) (fits bool, err error) {
-	platform := platforms.Default()
-	if target.Platform != nil && !platform.Match(*target.Platform) {
-		return false, nil
-	}
-	children := images.LimitManifests(images.FilterPlatforms(images.ChildrenHandler(store), platform), platform, 1)
-	err = images.Walk(ctx, images.HandlerFunc(func(ctx context.Context, part ocispec.Descriptor) ([]ocispec.Descriptor, error) {
-		if _, err := store.Info(ctx, part.Digest); errdefs.IsNotFound(err) {
-			return nil, fmt.Errorf("the part %s is missing: %w", part.Digest, io.ErrUnexpectedEOF)
-		} else if err != nil {
-			return nil, err
-		}
-		if images.IsConfigType(part.MediaType) {
-			built, err := images.ConfigPlatform(ctx, store, part)
-			fits = err == nil && platform.Match(built)
-			return nil, err
-		}
-		return images.SetChildrenLabels(store, children)(ctx, part)
-	}), target)
-	// LimitManifests says so when an index has nothing for this platform.
-	if errdefs.IsNotFound(err) {
-		return false, nil
-	}
-	return fits, err
 }

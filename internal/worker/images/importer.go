@@ -28,8 +28,8 @@ const retryFailedAfter = 5 * time.Minute
 
 // Importer keeps containerd's images in step with a directory of archives. It is for one goroutine.
 type Importer struct {
-	// Snapshotter is where the runtime keeps layers. Empty means containerd's default.
-	Snapshotter string
+	// Snapshotter tells where the runtime keeps layers now. Empty means containerd's default.
+	Snapshotter func() string
 
 	client *containerd.Client
 	log    *slog.Logger
@@ -71,7 +71,7 @@ func NewImporter(client *containerd.Client, log *slog.Logger, pause Pause, dir, 
 
 // EnsurePause imports the pause image if it is missing.
 func (im *Importer) EnsurePause(ctx context.Context) error {
-	return im.pause.ensure(namespaces.WithNamespace(ctx, Namespace), im.client, im.Snapshotter)
+	return im.pause.ensure(namespaces.WithNamespace(ctx, Namespace), im.client, im.Snapshotter())
 }
 
 // Sync imports each archive that is new, has changed, or has lost an image, and
@@ -93,14 +93,34 @@ func (im *Importer) Sync(ctx context.Context) error {
 	for _, image := range list {
 		present.Insert(image.Name)
 	}
-	before := im.bundled()
 	var problems []error
 	for _, name := range archives {
 		problems = append(problems, im.syncArchive(ctx, name, present))
 	}
-	maps.DeleteFunc(im.ledger, func(name string, _ imported) bool { return !slices.Contains(archives, name) })
-	problems = append(problems, im.unpin(ctx, before.Difference(im.bundled())), im.saveLedger())
-	return errors.Join(problems...)
+	return errors.Join(append(problems, im.forget(ctx, archives))...)
+}
+
+// forget lets go of the archives that are gone. They stay in the ledger until their images are unpinned.
+func (im *Importer) forget(ctx context.Context, archives []string) error {
+	gone, kept := sets.New[string](), map[string]imported{}
+	for name, archive := range im.ledger {
+		if slices.Contains(archives, name) {
+			kept[name] = archive
+		} else {
+			gone.Insert(archive.Images...)
+		}
+	}
+	for name, archive := range kept {
+		// A tag that two archives had may stand for the image of the one that is gone.
+		if gone.HasAny(archive.Images...) {
+			kept[name] = imported{Images: archive.Images}
+		}
+	}
+	if err := im.unpin(ctx, gone.Difference(bundled(kept))); err != nil {
+		return err
+	}
+	im.ledger = kept
+	return im.saveLedger()
 }
 
 // Archives lists the files in dir. Hidden ones are copies in progress.
@@ -131,6 +151,7 @@ func (im *Importer) syncArchive(ctx context.Context, name string, present sets.S
 	if f := im.failed[name]; f.stamp == now && time.Since(f.at) < retryFailedAfter {
 		return f.err
 	}
+	im.log.Info("importing an image archive", "file", path, "bytes", now.Size)
 	names, err := im.loadFile(ctx, path)
 	if err != nil {
 		err = describe(path, err)
@@ -141,7 +162,12 @@ func (im *Importer) syncArchive(ctx context.Context, name string, present sets.S
 	}
 	im.log.Info("imported an image archive", "file", path, "images", names)
 	delete(im.failed, name)
-	im.ledger[name] = imported{now, names}
+	next := maps.Clone(im.ledger)
+	next[name] = imported{now, names}
+	if err := im.unpin(ctx, bundled(im.ledger).Difference(bundled(next))); err != nil {
+		return err
+	}
+	im.ledger = next
 	return im.saveLedger()
 }
 
@@ -151,7 +177,20 @@ func (im *Importer) loadFile(ctx context.Context, path string) ([]string, error)
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	return load(ctx, im.client, im.Snapshotter, f)
+	return load(ctx, im.client, im.Snapshotter(), interruptible{ctx, f})
+}
+
+// interruptible keeps a large archive from holding up the daemon's end.
+type interruptible struct {
+	ctx context.Context
+	io.Reader
+}
+
+func (r interruptible) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return r.Reader.Read(p)
 }
 
 func describe(path string, err error) error {
@@ -164,9 +203,9 @@ func describe(path string, err error) error {
 	return fmt.Errorf("%s was not imported (%w); it must be a whole OCI or `docker save` archive, plain, gzip or zstd, and the disk must have room", path, err)
 }
 
-func (im *Importer) bundled() sets.Set[string] {
+func bundled(ledger map[string]imported) sets.Set[string] {
 	names := sets.New[string]()
-	for _, archive := range im.ledger {
+	for _, archive := range ledger {
 		names.Insert(archive.Images...)
 	}
 	return names
