@@ -22,11 +22,15 @@ func (s *site) holdVolume(claim, label, value string) *site {
 
 func TestAHostWithVolumesLeavesOnlyWithConsent(t *testing.T) {
 	for name, change := range map[string]func(*site){
-		"running":           func(*site) {},
-		"unreachable":       func(s *site) { s.cutOff(2) },
-		"wiped":             func(s *site) { s.wipe(2) },
-		"its Node deleted":  func(s *site) { s.Cluster.Nodes = s.Cluster.Nodes[1:] },
-		"its name taken on": func(s *site) { s.cutOff(2); s.wipe(3); s.Hosts[2].Hostname, s.Cluster.Nodes = "h2", s.Cluster.Nodes[:1] },
+		"running":          func(*site) {},
+		"unreachable":      func(s *site) { s.cutOff(2) },
+		"wiped":            func(s *site) { s.wipe(2) },
+		"its Node deleted": func(s *site) { s.Cluster.Nodes = s.Cluster.Nodes[1:] },
+		"its name taken on": func(s *site) {
+			s.cutOff(2)
+			s.wipe(3)
+			s.Hosts[2].Hostname, s.Cluster.Nodes = "h2", s.Cluster.Nodes[:1]
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := running(t, "controller", "worker, reset: true", "worker").
