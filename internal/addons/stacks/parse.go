@@ -24,26 +24,31 @@ type document struct {
 	json []byte
 }
 
-// parseFile returns all of a file's objects or none. Its errors quote nothing of the file, which may hold secrets.
-func parseFile(stack, name string, data []byte) ([]object, error) {
+// EachDocument shows see each value of a manifest as JSON. Its errors quote nothing of the file, which may hold secrets.
+func EachDocument(name string, data []byte, see func(line int, json []byte) error) error {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w; save it as UTF-8 text", name, err)
+		return fmt.Errorf("%s: %w; save it as UTF-8 text", name, err)
 	}
 	documents, err := splitJSON(name, text)
 	if err != nil && !isJSON(name) {
 		documents, err = splitYAML(name, string(text))
 	}
-	if err != nil {
-		return nil, err
+	for i := 0; err == nil && i < len(documents); i++ {
+		err = see(documents[i].line, documents[i].json)
 	}
+	return err
+}
+
+// parseFile returns all of a file's objects or none.
+func parseFile(stack, name string, data []byte) ([]object, error) {
 	var objects []object
-	for _, d := range documents {
-		found, err := decodeObjects(stack, fmt.Sprintf("%s:%d", name, d.line), d.json)
-		if err != nil {
-			return nil, err
-		}
+	if err := EachDocument(name, data, func(line int, json []byte) error {
+		found, err := decodeObjects(stack, fmt.Sprintf("%s:%d", name, line), json)
 		objects = append(objects, found...)
+		return err
+	}); err != nil {
+		return nil, err
 	}
 	if len(objects) == 0 {
 		return nil, fmt.Errorf("%s holds no object; fill it, or remove it", name)

@@ -2,7 +2,6 @@
 package needs
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -13,15 +12,13 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	k0s "atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
 	"atoll.dev/atoll/api/yamldoc"
+	"atoll.dev/atoll/internal/addons/stacks"
 	"atoll.dev/atoll/internal/clusterfile"
 )
 
@@ -135,33 +132,34 @@ func (d *Declaration) addFile(name string) error {
 
 func (d *Declaration) add(from string, data []byte) error {
 	found, err := parse(from, data)
-	d.manifests = append(d.manifests, found...)
+	if d.manifests = append(d.manifests, found...); err == nil && len(found) == 0 {
+		d.Notices = append(d.Notices, from+" holds no object")
+	}
 	return err
 }
 
-func parse(from string, data []byte) ([]manifest, error) {
-	// Like kubectl, it heeds a byte order mark.
-	text := transform.NewReader(bytes.NewReader(data), unicode.BOMOverride(unicode.UTF8.NewDecoder()))
-	var found []manifest
-	for decoder, n := utilyaml.NewYAMLOrJSONDecoder(text, 4096), 1; ; n++ {
-		object := &unstructured.Unstructured{}
-		err := decoder.Decode(&object.Object)
-		if syntax, broken := errors.AsType[utilyaml.YAMLSyntaxError](err); errors.Is(err, io.EOF) {
-			return found, nil
-		} else if broken && !strings.Contains(syntax.Error(), "unmarshal") {
-			return nil, fmt.Errorf("%s: document %d: %w", from, n, err)
-		} else if err != nil || object.Object != nil && object.GetKind() == "" {
-			return nil, fmt.Errorf("%s: document %d is not a Kubernetes object with a kind; correct it, or leave the file out", from, n)
+// parse reads manifests as a controller reads those of a stack.
+func parse(from string, data []byte) (found []manifest, err error) {
+	var collect func(value any) bool
+	collect = func(value any) bool {
+		fields, _ := value.(map[string]any)
+		object := &unstructured.Unstructured{Object: fields}
+		items, isList := value.([]any)
+		if strings.HasSuffix(object.GetKind(), "List") {
+			items, isList = fields["items"].([]any)
 		}
-		if object.IsList() {
-			if err := object.EachListItem(func(item runtime.Object) error {
-				found = append(found, manifest{item.(*unstructured.Unstructured), from})
-				return nil
-			}); err != nil {
-				return nil, fmt.Errorf("%s: document %d: %w", from, n, err)
-			}
-		} else if object.Object != nil {
+		if !isList {
 			found = append(found, manifest{object, from})
+			return object.GetKind() != ""
 		}
+		return !slices.ContainsFunc(items, func(item any) bool { return !collect(item) })
 	}
+	err = stacks.EachDocument(from, data, func(line int, document []byte) error {
+		var value any
+		if utiljson.Unmarshal(document, &value) != nil || value != nil && !collect(value) {
+			return fmt.Errorf("%s:%d: this is no Kubernetes object with a kind; correct it, or leave the file out", from, line)
+		}
+		return nil
+	})
+	return found, err
 }

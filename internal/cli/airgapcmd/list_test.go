@@ -42,11 +42,13 @@ spec: {jobTemplate: {spec: {template: {spec: {
 		"docker.io/library/nginx:latest", "x.test/custom:1", "x.test/declared:1", "x.test/declared:2", "x.test/init:1", pinned, "x.test/piped:1", "x.test/volume:1", "x.test/windows:1")
 
 	wantList(t, succeeds(t, "list-images"))
+	hosttest.Write(t, "empty.yaml", "")
+	has(t, succeeds(t, "list-images", "-f", dir, "-f=empty.yaml").stderr, "empty.yaml holds no object")
 	hosttest.Write(t, "broken.yaml", pod("a")+"---\nkind: Secret\nstringData: {password: hunter2\n")
 	hosttest.Write(t, "values.yaml", "password: hunter2")
 	hosttest.Write(t, "text.yaml", "hunter2")
 	lacks(t, fails(t, []string{"list-images", "-f=broken.yaml", "-f=values.yaml", "-f=text.yaml", "-f=none.yaml", "-f", t.TempDir()},
-		"broken.yaml: document 2", "values.yaml: document 1 is not", "text.yaml: document 1 is not", "none.yaml: no such file", "holds no .yaml"), "hunter2")
+		"broken.yaml:7: ", "values.yaml:1: this is no", "text.yaml:1: this is no", "none.yaml: no such file", "holds no .yaml"), "hunter2")
 	hosttest.Write(t, "bad.yaml", pod("${IMAGE}"))
 	fails(t, []string{"list-images", "-f=bad.yaml"}, "Pod p in bad.yaml", "is not an image's name")
 	fails(t, []string{"list-images", "-c=none.yaml"}, "none.yaml")
@@ -57,6 +59,7 @@ func shopChart(registry string) map[string]string {
 		"shop/Chart.yaml": "apiVersion: v2\nname: shop\nversion: 1.2.3\nannotations: {atoll.dev/images: " + registry + "/operand:1}\n" +
 			"dependencies: [{name: extra, version: 1.0.0, condition: extra.enabled}]",
 		"shop/values.yaml":             "tag: '1'\nextra: {enabled: false}",
+		"shop/templates/off.yaml":      "# nothing but a comment\n---\n",
 		"shop/templates/pod.yaml":      pod(registry + "/web:{{ .Values.tag }}"),
 		"shop/charts/extra/Chart.yaml": "apiVersion: v2\nname: extra\nversion: 1.0.0\nannotations: {atoll.dev/images: " + registry + "/extra:1}",
 	}
