@@ -11,6 +11,9 @@ C_FLAGS := -Os -Wall -s
 $(GO_PROGRAM_FILES) &: $(GO_INPUTS) .build/ldflags
 	go build -ldflags "$$(<.build/ldflags)" -o $(PROGRAMS)/ $(GO_PROGRAMS)
 
+$(PROGRAMS)/atoll-policy: $(GO_INPUTS) $(call sources,internal/netpolicy/atoll-policy internal/netpolicy/attach)
+	go build -ldflags '-s -w' -o $@ ./internal/netpolicy/atoll-policy
+
 # runc enters namespaces from C. It takes its version from a file in its module.
 $(PROGRAMS)/runc: $(GO_INPUTS) | c-toolchain
 	CGO_ENABLED=1 go build -tags $(RUNC_TAGS) -ldflags '-s -w -linkmode external -extldflags -static' -o $@ $(RUNC)
@@ -32,7 +35,7 @@ $(PROGRAMS)/protocols.so: hack/fallback/protocols.c hack/payload.mk | c-toolchai
 .build/debs/fallback/complete: hack/fetch-packages.sh
 	hack/fetch-packages.sh $(@D) nftables mount
 
-$(PAYLOAD): $(GO_PROGRAM_FILES) $(addprefix $(PROGRAMS)/,runc pause launcher protocols.so) \
+$(PAYLOAD): $(GO_PROGRAM_FILES) $(addprefix $(PROGRAMS)/,atoll-policy runc pause launcher protocols.so) \
 		.build/debs/fallback/complete $(call sources,hack/payload hack/debian internal/payload/archive)
 	go run ./hack/payload -programs $(PROGRAMS) -debs .build/debs/fallback -o $@
 

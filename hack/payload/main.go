@@ -18,6 +18,7 @@ import (
 var built = map[string]string{
 	"programs/runc":                    "runc",
 	"programs/containerd-shim-runc-v2": "containerd-shim-runc-v2",
+	"cni/atoll-policy":                 "atoll-policy",
 	"cni/bandwidth":                    "bandwidth",
 	"cni/bridge":                       "bridge",
 	"cni/host-local":                   "host-local",

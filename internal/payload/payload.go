@@ -37,7 +37,7 @@ func (d Dir) Shim() string { return filepath.Join(d.Programs(), "containerd-shim
 // Pause returns the path of the static program that holds a pod's namespaces.
 func (d Dir) Pause() string { return filepath.Join(string(d), "pause") }
 
-// CNIPlugins returns the directory that holds bridge, host-local, loopback, portmap and bandwidth.
+// CNIPlugins returns the directory that holds bridge, host-local, loopback, portmap, bandwidth and atoll-policy.
 func (d Dir) CNIPlugins() string { return filepath.Join(string(d), "cni") }
 
 // fallback returns the directory that holds only the bundled copy of a host tool.

@@ -82,6 +82,7 @@ func TestProgramsStartOnABareHost(t *testing.T) {
 		for _, plugin := range []string{"bridge", "host-local", "loopback", "portmap", "bandwidth"} {
 			h.expect("CNI "+plugin+" plugin v1.", filepath.Join(h.dir.CNIPlugins(), plugin))
 		}
+		h.expect("CNI atoll-policy plugin", filepath.Join(h.dir.CNIPlugins(), "atoll-policy"))
 	})
 }
 

@@ -82,7 +82,7 @@ func TestNftables(t *testing.T) {
 		{name: "no rules"},
 		{name: "open", rules: forward("inet f", "policy accept; ct state invalid drop; tcp dport 25 reject; udp dport 53 drop")},
 		{name: "input only", rules: load("table inet f { chain input { type filter hook input priority 0; policy drop; }; }")},
-		{name: "ours", rules: forward("inet atoll", "drop") + forward("ip kube-proxy", "drop")},
+		{name: "ours", rules: forward("inet atoll", "drop") + forward("inet atoll-policy", "drop") + forward("ip kube-proxy", "drop")},
 		{name: "dormant", rules: forward("inet f", "policy drop", "flags dormant")},
 		{name: "other family", rules: forward("ip6 f", "policy drop") + forward("inet g", "meta nfproto ipv6 drop")},
 		{name: "conditions not understood", rules: forward("inet f",

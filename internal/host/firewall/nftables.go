@@ -73,7 +73,7 @@ func (c nftConn) foreignTables(family uint8) ([]*nftTable, error) {
 	if NoNftables(err) {
 		return nil, nil
 	}
-	ours := []string{netnames.Table, netnames.KubeProxyTable, netnames.HostPortTable}
+	ours := []string{netnames.Table, netnames.PolicyTable, netnames.KubeProxyTable, netnames.HostPortTable}
 	var tables []*nftTable
 	for _, table := range listed {
 		name := table.text(unix.NFTA_TABLE_NAME)

@@ -13,6 +13,7 @@ import (
 	"atoll.dev/atoll/internal/host/durable"
 	"atoll.dev/atoll/internal/host/layout"
 	"atoll.dev/atoll/internal/host/netnames"
+	"atoll.dev/atoll/internal/netpolicy/attach"
 )
 
 const cniVersion = "1.0.0"
@@ -37,6 +38,7 @@ type plugin struct {
 	Type         string          `json:"type"`
 	Capabilities map[string]bool `json:"capabilities,omitempty"`
 	Backend      string          `json:"backend,omitempty"`
+	Socket       string          `json:"socket,omitempty"`
 
 	Bridge           string `json:"bridge,omitempty"`
 	IsDefaultGateway bool   `json:"isDefaultGateway,omitempty"`
@@ -71,6 +73,7 @@ func (c CNI) Write() error {
 			Type: "bridge", Bridge: netnames.Bridge, IsDefaultGateway: true, HairpinMode: c.Hairpin, MTU: c.MTU,
 			IPAM: &ipam{Type: "host-local", Ranges: c.ranges(), DataDir: c.Leases},
 		},
+		{Type: attach.Plugin, Socket: attach.Socket(c.Leases)},
 		portmap,
 		{Type: "bandwidth", Capabilities: map[string]bool{"bandwidth": true}},
 	}}, "", "  ")
