@@ -2,12 +2,17 @@ package worker
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"time"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/health"
+	"atoll.dev/atoll/internal/host/durable"
 	"atoll.dev/atoll/internal/host/layout"
+	"atoll.dev/atoll/internal/netpolicy/attach"
 	"atoll.dev/atoll/internal/netpolicy/enforce"
 	"atoll.dev/atoll/internal/profile"
 	"atoll.dev/atoll/internal/supervise"
@@ -37,5 +42,26 @@ func (w *Worker) enforcePolicies(ctx context.Context, g *supervise.Group, s prof
 			IPVS: s.KubeProxy.Mode == v1beta1.ProxyIPVS, Patience: policyPatience, Courtesy: policyCourtesy,
 		}),
 	}
+	g.Loop(supervise.Loop{Name: "policy-plugin", Every: time.Minute, Run: func(context.Context) error { return health.Warning(w.sharePolicyPlugin()) }})
 	return node.Start(ctx, g)
+}
+
+// sharePolicyPlugin puts our plugin beside the user's own bridge plugin. A runtime that atoll has not configured looks only there.
+func (w *Worker) sharePolicyPlugin() error {
+	if lookPath(layout.CNIPluginDir, "bridge") == "" {
+		return nil
+	}
+	source, target := filepath.Join(w.programs.CNIPlugins(), attach.Plugin), filepath.Join(layout.CNIPluginDir, attach.Plugin)
+	want, wantErr := os.Stat(source)
+	if have, err := os.Stat(target); err == nil && wantErr == nil && have.Size() == want.Size() && have.ModTime().Equal(want.ModTime()) {
+		return nil
+	}
+	program, err := os.ReadFile(source)
+	if err = errors.Join(wantErr, err); err == nil {
+		err = errors.Join(durable.WriteFile(target, program, 0o755), os.Chtimes(target, time.Time{}, want.ModTime()))
+	}
+	if err != nil {
+		return fmt.Errorf("a runtime that atoll has not configured cannot start pods until %s is among its CNI plugins: %w", source, err)
+	}
+	return nil
 }

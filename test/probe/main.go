@@ -4,7 +4,10 @@
 //	GET /client        the caller's address
 //	GET /get?url=U     the status and body of U
 //	GET /lookup?name=N the addresses of N
+//	GET /reach?to=T    "open" or "closed", for a T such as tcp/192.0.2.1:80 or udp/[2001:db8::1]:8080
+//	GET /first         the same for each target of -first, as it was when the probe started
 //
+// It echoes UDP on the port where it serves.
 // With a certificate in /tls it is also an admission webhook that refuses everything.
 package main
 
@@ -30,6 +33,7 @@ func main() {
 	listen := flag.String("listen", ":8080", "where to serve")
 	say := flag.String("say", "", "print this and exit")
 	umask := flag.Int("umask", -1, "set this umask, and become the program in the arguments")
+	first := flag.String("first", "", "try these targets, separated by spaces, before anything else")
 	flag.Parse()
 	if *umask >= 0 {
 		syscall.Umask(*umask)
@@ -39,6 +43,10 @@ func main() {
 		fmt.Println(*say)
 		return
 	}
+	atStart := reachAll(strings.Fields(*first))
+	http.HandleFunc("/first", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, atStart) })
+	http.HandleFunc("/reach", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, reach(r.FormValue("to"))) })
+	go echo(*listen)
 	hostname, _ := os.Hostname()
 	http.HandleFunc("/hostname", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, hostname) })
 	http.HandleFunc("/client", func(w http.ResponseWriter, r *http.Request) {

@@ -173,11 +173,13 @@ func (f filter) policyChain(d direction, policyName string) string {
 	}
 	for _, rule := range declared {
 		for _, fam := range f.families {
-			if text, applies := f.rule(d, fam, rule); applies && !slices.Contains(c.rules[max(0, len(c.rules)-1):], text) {
+			if text, applies := f.rule(d, fam, rule); applies {
 				c.rules = append(c.rules, text)
 			}
 		}
 	}
+	// A rule that names no address is the same in both families.
+	c.rules = slices.Compact(c.rules)
 	f.chains[name] = c
 	return name
 }

@@ -124,7 +124,7 @@ func forgetConnections(addresses []netip.Addr) error {
 		if addr.Is4() {
 			family = unix.AF_INET
 		}
-		if _, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, involving(addr)); err != nil {
+		if _, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, involving(addr)); err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 			return fmt.Errorf("forget the earlier connections of %s: %w", addr, err)
 		}
 	}
