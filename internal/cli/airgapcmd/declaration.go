@@ -30,6 +30,8 @@ type declarationFlags struct {
 	gates              string
 	// usual are the files to look for without -c.
 	usual []string
+	// found says whether load had a config to read.
+	found bool
 }
 
 func (f *declarationFlags) registerConfig(flags *pflag.FlagSet, usage string, usual ...string) {
@@ -70,7 +72,7 @@ func (f *declarationFlags) loadConfig(cmd *cobra.Command) (*needs.Declaration, e
 			paths = []string{name}
 		}
 	}
-	if len(paths) == 0 {
+	if f.found = len(paths) > 0; !f.found {
 		return &needs.Declaration{Config: k0s.Default()}, nil
 	}
 	source := clusterfile.Source{Paths: paths, Stdin: cmd.InOrStdin(), LookupEnv: os.LookupEnv}

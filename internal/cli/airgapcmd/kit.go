@@ -37,6 +37,9 @@ func newKit() *cobra.Command {
 			}
 			shown := newProgress(cmd)
 			defer shown.end()
+			if !declared.found {
+				shown.Notice("there is no k0sctl.yaml here, so the kit has nothing that one needs; name it with -c")
+			}
 			packed, err := airgap.Pack(ctx, client, order, shown)
 			if err != nil {
 				return err

@@ -108,7 +108,7 @@ func TestKitTakesOnlyAtoll(t *testing.T) {
 	if _, err := os.Stat("site.kit"); err == nil {
 		t.Error("a kit was written")
 	}
-	succeeds(t, "kit", "-o", "site.kit", "--executable=atoll")
+	has(t, succeeds(t, "kit", "-o", "site.kit", "--executable=atoll").stderr, "no k0sctl.yaml here")
 	succeeds(t, "verify", "site.kit")
 }
 
