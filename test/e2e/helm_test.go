@@ -138,6 +138,14 @@ func TestHelmFailures(t *testing.T) {
 		equal(t, "the pod", c.field(t, "pod/store-0", ".spec.containers[0].image}{.status.containerStatuses[0].ready"), probeImage+"true")
 		c.awaitWarning(t, "chart kube-system/store", "rolled back")
 	})
+	t.Run("AnEditEndsTheWait", func(t *testing.T) {
+		c.apply(t, "typo", "chartName: /srv/notes.tgz, values: 'claim: never'")
+		claim := c.awaitClaim(t, "never")
+		c.apply(t, "typo", "chartName: /srv/notes.tgz")
+		c.awaitDeployed(t, "typo", "1.0.0")
+		equal(t, "the history", c.history(t, "typo"), "failed deployed")
+		equal(t, "the claim", c.awaitClaim(t, "never"), claim)
+	})
 	t.Run("WithoutForce", func(t *testing.T) {
 		c.apply(t, "shy", "chartName: /srv/notes.tgz, forceUpgrade: false")
 		c.awaitDeployed(t, "shy", "1.0.0")

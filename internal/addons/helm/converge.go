@@ -25,7 +25,8 @@ func (w *work) converge(s *session) outcome {
 		return outcome{err: err}
 	}
 	good := s.history.deployed()
-	matches := good.settings == w.settings() && (w.local.path == "" || good.archive == w.local.digest)
+	sameSettings := good.settings == w.settings() || good.settings == w.adoptedSettings()
+	matches := sameSettings && (w.local.path == "" || good.archive == w.local.digest)
 	failed := w.failedUpgrade()
 	if good.number > 0 && good.number != s.history.last().number && (matches || failed != nil) {
 		if err := s.rollBack(good); err != nil {
@@ -44,7 +45,7 @@ func (w *work) converge(s *session) outcome {
 	if w.waitsFor != "" {
 		return w.wait()
 	}
-	if against := w.otherArchives.against(good.archive, w.local.digest); against != "" && good.settings == w.settings() {
+	if against := w.otherArchives.against(good.archive, w.local.digest); against != "" && sameSettings {
 		return outcome{waits: true, err: fmt.Errorf("stays as the archive on %s has it, which differs from %s here; give all controllers the same file", against, w.local.path)}
 	}
 	return w.deploy(s)
@@ -183,7 +184,18 @@ func (w *work) adopt(s *session) error {
 		}
 	}
 	s.log.Info("taking over a release as it is", "revision", good.number)
-	return s.label(good, w.settings(), w.local.digest)
+	return s.label(good, w.adoptedSettings(), w.local.digest)
+}
+
+// adoptedSettings leaves out what changes when the config takes an object of k0s over, which may come later:
+// the repository, the pull policy and the layout of the values.
+func (w *work) adoptedSettings() string {
+	text := w.chart.Spec.Values
+	if parsed, err := charts.ParseValues(text); err == nil {
+		plain, _ := json.Marshal(parsed) // It was JSON on its way here.
+		text = string(plain)
+	}
+	return digestOf("adopted", charts.Public(w.chart.Spec.ChartName), w.chart.Spec.Version, text)
 }
 
 func sameValues(a, b values) bool {

@@ -221,6 +221,25 @@ func TestReleasesOfOthers(t *testing.T) {
 	}
 }
 
+func TestTheConfigTakesAnAdoptedChartOver(t *testing.T) {
+	inCluster(t, func(f *fixture) {
+		f.storeRelease(4, "app", common.StatusDeployed)
+		old := f.ownChart(app, "app")
+		old.Spec.ChartName, old.Spec.Values = "r/app", "\na:  1\n"
+		f.save(old)
+		f.wantWarning(f.lead(f.controller("c1")))
+		declared := func(values string) *Keeper {
+			return f.start(&Keeper{Controller: "c1", PullPolicy: k0s.PullIfNotPresent, Config: k0s.Helm{
+				Repositories: []k0s.HelmRepository{{Name: "r", URL: "https://a.example", CAFile: "/nowhere.crt"}},
+				Charts:       []k0s.HelmChart{{Name: "app", ChartName: "r/app", Namespace: "apps", Values: values}},
+			}})
+		}
+		f.wantWarning(f.lead(declared("a: 1")))
+		f.wantHistory("app", "4:deployed")
+		f.wantWarning(f.lead(declared("a: 2")), "get the chart r/app")
+	})
+}
+
 func TestAnUpgradeByHandIsGivenTime(t *testing.T) {
 	inCluster(t, func(f *fixture) {
 		k := f.controller("c1", f.chart("app"))

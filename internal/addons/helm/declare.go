@@ -39,7 +39,7 @@ func declarations(config k0s.Helm, pullPolicy k0s.PullPolicy) []declaration {
 		name := v1beta1.ConfigPrefix + c.Name
 		spec, secrets := splitSecrets(source, name)
 		spec.ReleaseName, spec.Namespace, spec.Values = c.Name, c.Namespace, c.Values
-		spec.Timeout, spec.ForceUpgrade, spec.Order = c.Timeout.Duration.String(), c.ForceUpgrade, c.Order
+		spec.Timeout, spec.ForceUpgrade, spec.Order = c.Timeout.String(), c.ForceUpgrade, c.Order
 		text, _ := json.Marshal(spec) // It holds only text, numbers and switches.
 		annotations := map[string]string{v1beta1.ConfigAnnotation: digestOf(string(text), string(pullPolicy))}
 		if pullPolicy != "" {

@@ -83,14 +83,24 @@ func (c *connection) open(ctx context.Context, namespace string) (_ *session, er
 	kinds := memory.NewMemCacheClient(client.Discovery())
 	getter := clientGetter{config, kinds, restmapper.NewDeferredDiscoveryRESTMapper(kinds)}
 	objects := kube.New(getter)
-	objects.Namespace, objects.WaitContext = namespace, s.ctx
+	objects.Namespace = namespace
 	objects.SetLogger(slog.DiscardHandler)
-	s.equip(client, objects)
+	s.equip(client, boundClient{objects, s})
 	s.helm.RESTClientGetter = getter
 	return s, nil
 }
 
 func (c *connection) close() { utilnet.CloseIdleConnectionsFor(c.transport) }
+
+// boundClient ends its waits with the session.
+type boundClient struct {
+	*kube.Client
+	session *session
+}
+
+func (c boundClient) GetWaiter(strategy kube.WaitStrategy) (kube.Waiter, error) {
+	return c.GetWaiterWithOptions(strategy, kube.WithWaitContext(c.session.ctx))
+}
 
 // fence ends all requests with the session, since Helm's have no context. It also ends the session
 // when the API server goes away, which says nothing about the chart.
