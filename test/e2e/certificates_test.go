@@ -109,6 +109,9 @@ func TestShortCertificates(t *testing.T) {
 		p.kubectl(t, "rollout", "status", "deployment/"+name, "--timeout", patience.String())
 		p.kubectl(t, "create", "service", "clusterip", name, "--tcp=80:8080")
 		p.awaitFetch(t, "one", "http://"+name+"/hostname", "200 ")
+		for _, controller := range p.controllers {
+			metricsAwait(t, controller, "top pod one", "Mi")
+		}
 	}
 	step := steps(t)
 

@@ -1,15 +1,20 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"net"
 	"os"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"atoll.dev/atoll/internal/lab"
+	"atoll.dev/atoll/internal/lab/network"
+	"atoll.dev/atoll/internal/pki/rotation"
 )
 
 const (
@@ -163,5 +168,37 @@ func TestMetricsServerOnSeveralControllers(t *testing.T) {
 		c3.start(t, append(args, "--disable-components=metrics-server")...)
 		c1.awaitStatus(t, "the controller c3 runs no metrics-server")
 		metricsAwaitGone(t, c, metricsAPIService)
+	})
+}
+
+// metricsRotationStep runs what `cluster rotate-ca` would on a host.
+func metricsRotationStep[In any](t testing.TB, h host, step string, in In) []byte {
+	t.Helper()
+	input, err := json.Marshal(in)
+	must(t, err)
+	cmd := h.Command(t.Context(), "atoll", "agent", "rotation", step)
+	cmd.Stdin = bytes.NewReader(input)
+	output, err := cmd.Output()
+	must(t, err)
+	return output
+}
+
+func TestMetricsServerOnASingleStackOfIPv6(t *testing.T) {
+	t.Parallel()
+	h := newSite(t).host(t, lab.HostSpec{Name: "six", Families: network.IPv6Only})
+	h.write(t, configFile, "spec: {network: {podCIDR: 'fd00::/56', serviceCIDR: 'fd01::/108'}}")
+	found(t, h, withPods("controller", "--enable-worker", "--feature-gates=IPv6SingleStack=true")...)
+	metricsAwait(t, h, "top nodes", "six")
+
+	t.Run("ThroughARotation", func(t *testing.T) {
+		var plan rotation.Plan
+		must(t, json.Unmarshal(metricsRotationStep(t, h, "new", rotation.Request{Lifetime: 24 * time.Hour, EtcdLifetime: 24 * time.Hour}), &plan))
+		for plan.Phase = rotation.Trust; plan.Phase <= rotation.Retire; plan.Phase++ {
+			metricsRotationStep(t, h, "store", plan)
+			h.restart(t)
+			metricsAwait(t, h, "get --raw /apis/metrics.k8s.io/v1beta1", "NodeMetrics")
+		}
+		equal(t, "the authorities", h.read(t, dataDir+"/pki/ca.crt"), string(plan.Cluster.New.Cert))
+		metricsAwait(t, h, "top nodes", "six")
 	})
 }

@@ -85,6 +85,7 @@ func TestRotateCA(t *testing.T) {
 		sameWorkload(t, pods, w1)
 		for _, h := range c {
 			d.admin(t, h).awaitLogs(t, "one")
+			metricsAwait(t, h, "top pod one", "Mi")
 		}
 		admin := d.admin(t, c[0])
 		equal(t, "the Secret", admin.kubectl(t, "get", "secret/kept", "-o", "jsonpath={.data.key}"), "dmFsdWU=")

@@ -201,6 +201,13 @@ func TestStacks(t *testing.T) {
 		h.start(t, h.DaemonArgs()...)
 		stacksAwait(t, c, "old")
 	})
+	t.Run("SwitchedOff", func(t *testing.T) {
+		must(t, containing(h.atoll(t, "status"), "manifests ("))
+		h.stop(t)
+		c := found(t, h, "controller", onlyTheAPI+",applier-manager")
+		must(t, unless(!strings.Contains(h.atoll(t, "status", "components"), "manifests"), "the stacks are still followed"))
+		must(t, stacksHas(t, c, "broken", "broken"))
+	})
 }
 
 func TestStacksOnSeveralControllers(t *testing.T) {

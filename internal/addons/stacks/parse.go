@@ -32,7 +32,7 @@ func EachDocument(name string, data []byte, see func(line int, json []byte) erro
 	}
 	documents, err := splitJSON(name, text)
 	if err != nil && !isJSON(name) {
-		documents, err = splitYAML(name, string(text))
+		documents, err = splitYAML(name, strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)))
 	}
 	for i := 0; err == nil && i < len(documents); i++ {
 		err = see(documents[i].line, documents[i].json)
@@ -75,7 +75,7 @@ func splitJSON(name string, text []byte) (documents []document, err error) {
 }
 
 // boundary matches what stands between documents. None of it can be part of a value.
-var boundary = regexp.MustCompile(`(?m)^(?:(?:---|\.\.\.)(?:[ \t]|\r?$)|%YAML .*)`)
+var boundary = regexp.MustCompile(`(?m)^(?:(?:---|\.\.\.)(?:[ \t]|$)|%YAML .*)`)
 
 func splitYAML(name, text string) (documents []document, err error) {
 	above := 0
