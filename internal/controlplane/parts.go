@@ -150,7 +150,8 @@ func (s *parts) startLeader(_ context.Context, p *Plane, g *supervise.Group) (*s
 		Name: p.Name(), ClusterID: p.record.ClusterID, Spec: p.spec, Disabled: p.Disabled, Ranges: p.ranges(), Alone: p.alone(),
 		Client: p.client, Nodes: s.nodes, Records: s.records, EtcdMembers: members, VetDNS: p.vetDNS,
 		Duties: []func(*supervise.Group){
-			p.leadStacks, p.startCharts(g, s.records), p.leadMetrics,
+			p.startStacks(g), p.startCharts(g, s.records),
+			func(g *supervise.Group) { p.leadMetricsAPI(g, s.nodes, s.records) },
 			func(g *supervise.Group) { p.leadPolicies(g, s.nodes) },
 			func(g *supervise.Group) { p.leadVolumes(g, s.nodes) },
 			func(g *supervise.Group) { p.leadLoadBalancers(g, s.nodes) },

@@ -121,7 +121,7 @@ func (p Paths) EgressConfig() string { return p.data("konnectivity.conf") }
 func (p Paths) DataEntries() []string {
 	return []string{
 		p.ClusterFile(), p.ControllersFile(), p.AddressFile(), p.Bin(), p.PKI(), p.Etcd(), p.DB(), p.Images(), p.Manifests(),
-		p.ContainerdRoot(), p.data("kubelet"), p.KubeletKubeconfig(), p.WorkerProfile(), p.EgressConfig(), p.data("network-policy.json"),
+		p.ContainerdRoot(), p.data("kubelet"), p.KubeletKubeconfig(), p.WorkerProfile(), p.EgressConfig(), p.data("stacks.json"), p.data("network-policy.json"),
 		// The mark comes last, so that a reset which is killed leaves it with what it guards.
 		p.HelmHome(), p.Scratch(), p.RestoreUnfinished(),
 	}
