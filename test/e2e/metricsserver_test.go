@@ -198,7 +198,9 @@ func TestMetricsServerOnASingleStackOfIPv6(t *testing.T) {
 			h.restart(t)
 			metricsAwait(t, h, "get --raw /apis/metrics.k8s.io/v1beta1", "NodeMetrics")
 		}
-		equal(t, "the authorities", h.read(t, dataDir+"/pki/ca.crt"), string(plan.Cluster.New.Cert))
+		trusted := h.read(t, dataDir+"/pki/ca.crt")
+		equal(t, "the number of authorities", strings.Count(trusted, "BEGIN"), 1)
+		must(t, containing(trusted, string(plan.Cluster.New.Cert)))
 		metricsAwait(t, h, "top nodes", "six")
 	})
 }

@@ -174,9 +174,10 @@ func TestStacks(t *testing.T) {
 		for _, file := range []string{"stray.yaml", "shop/deep/er/a.yaml", "kubeproxy/a.yaml"} {
 			h.write(t, stacksDir+file, stacksMaps("stray"))
 		}
-		h.write(t, stacksDir+"odd/a.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: a, namespace: default}\ndata: {a: 73915528}\n"+
+		h.write(t, stacksDir+"odd/a.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: a, namespace: default}\ndata: {a: '73915528!'}\n"+
 			"---\napiVersion: v1\nkind: Secret\nmetadata: {name: b}\n---\napiVersion: a.test/v1\nkind: Typo\nmetadata: {name: c}\n")
-		text := stacksAwaitWarning(t, h, "stray.yaml is not applied", "shop/deep is not applied", "kubeproxy is not applied",
+		h.write(t, stacksDir+"odd/b.yaml", "apiVersion: v1\nkind: Secret\nmetadata: {name: d, namespace: default}\ndata: {a: 73915528}\n")
+		text := stacksAwaitWarning(t, h, "b.yaml:1: a Secret's data", "stray.yaml is not applied", "shop/deep is not applied", "kubeproxy is not applied",
 			"Secret default/a: the API refuses", "a.yaml:6: Secret b: it needs metadata.namespace", "no Typo in a.test/v1")
 		must(t, unless(!strings.Contains(text+h.log(t), "73915528"), "a Secret's value is shown"))
 		stacksAwaitOutput(t, c, "get configmap/stray --ignore-not-found", "")

@@ -128,9 +128,10 @@ func decodeObject(stack string, data []byte) (object, error) {
 
 // encodeStringData states a Secret as the API stores it. Otherwise a hand edit would touch no field that is the stack's.
 func encodeStringData(secret *unstructured.Unstructured) error {
-	plain, _, err := unstructured.NestedNullCoercingStringMap(secret.Object, "stringData")
-	if err != nil {
-		return errors.New("stringData takes only text; put each value in quotes")
+	plain, _, plainErr := unstructured.NestedNullCoercingStringMap(secret.Object, "stringData")
+	// The API server would write a value of the wrong type to the log.
+	if _, _, err := unstructured.NestedNullCoercingStringMap(secret.Object, "data"); err != nil || plainErr != nil {
+		return errors.New("a Secret's data and stringData take only text; put each value in quotes")
 	}
 	delete(secret.Object, "stringData")
 	for key, value := range plain {
