@@ -13,6 +13,7 @@ import (
 	"net/http/pprof"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -160,5 +161,10 @@ func (f *configFlags) load(cmd *cobra.Command, optional bool) (*v1beta1.ClusterC
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot read the config: %w", err)
 	}
-	return v1beta1.Parse(name, data, gates...)
+	config, findings, err := v1beta1.Parse(name, data, gates...)
+	if config != nil {
+		// A power cut or a failed redirection leaves an empty file.
+		config.NoFile = strings.TrimSpace(string(data)) == ""
+	}
+	return config, findings, err
 }
