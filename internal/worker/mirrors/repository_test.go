@@ -21,15 +21,15 @@ func asked(t *testing.T, root, registry string) string {
 	}
 	var places []string
 	for _, h := range hosts {
-		places = append(places, h.Scheme+"://"+h.Host+h.Path+strings.Join(h.Header["authorization"], ""))
+		places = append(places, h.Scheme+"://"+h.Host+h.Path+strings.Join(h.Header["Authorization"], ""))
 	}
 	return strings.Join(places, " ")
 }
 
 func TestTheRepositoryComesBeforeWhatTheUserHas(t *testing.T) {
 	user := airgaptest.Files(t, map[string]string{
-		"site.test_5000_/hosts.toml": "server = 'http://site.test:5000'\n[header]\nauthorization = '+login'",
-		"docker.io/hosts.toml":       "[host.'https://z.test']\ncapabilities = ['pull']\n[host.'https://z.test'.header]\nauthorization = ['+z']\n[host.'a.test/cache']",
+		"site.test_5000_/hosts.toml": "server = 'http://site.test:5000'\n[header]\nAuthorization = '+login'",
+		"docker.io/hosts.toml":       "[host.'https://z.test']\ncapabilities = ['pull']\n[host.'https://z.test'.header]\nAuthorization = ['+z']\n[host.'a.test/cache']",
 		"own.test/hosts.toml":        "server = 'https://elsewhere.test'\nca = '../ca.pem'",
 		"docker.test/ca.crt":         "",
 	})
