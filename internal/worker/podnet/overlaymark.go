@@ -1,4 +1,7 @@
 package podnet
 
-// OverlayPort and OverlayID tell the VXLAN packets between nodes from any others.
-const OverlayPort, OverlayID = vxlanPort, vxlanID
+// These tell the VXLAN packets between nodes from any others.
+const (
+	OverlayPort = vxlanPort
+	OverlayID   = vxlanID
+)
