@@ -42,6 +42,16 @@ type post struct {
 	problem atomic.Pointer[error]
 }
 
+// failed is for a post that was not stopped. Its problem then says why.
+func (p *post) failed() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
 // Set says for which addresses this node stands, by the index of their interface, and hands the others over.
 // It returns what is wrong at the moment, and calling it again tries to mend that.
 func (a *Announcer) Set(wanted map[int][]netip.Addr) error {
@@ -66,11 +76,14 @@ func (a *Announcer) Set(wanted map[int][]netip.Addr) error {
 	}
 	running := map[station]*post{}
 	for at, p := range a.posts {
-		if stations[at] != nil {
-			running[at] = p
-		} else {
+		switch {
+		case stations[at] == nil:
 			p.stop()
 			<-p.done
+		case p.failed():
+			problems = append(problems, *p.problem.Load())
+		default:
+			running[at] = p
 		}
 	}
 	for at, addresses := range stations {
@@ -126,6 +139,8 @@ func (a *Announcer) serve(ctx context.Context, at station, p *post) error {
 		case addresses := <-p.wanted:
 			s.want(addresses, time.Now())
 			t.listenFor(slices.Collect(maps.Keys(s.byAddress)))
+			// No tick comes while a rival keeps talking.
+			p.problem.Store(new(s.complaint(time.Now())))
 		case b := <-bulletins:
 			s.hearBulletin(b, time.Now())
 		case u := <-utterances:

@@ -55,3 +55,54 @@ func TestAKernelFindsTheAnnouncer(t *testing.T) {
 		await("a complaint about the address in use", says("answers for 2001:db8::20"))
 	}, "ip")
 }
+
+// cabled returns an announcer, and one address for it on a cable whose other end has the address client.
+func cabled(t *testing.T, client string) (*Announcer, map[int][]netip.Addr) {
+	hosttest.Shell(t, "ip link add node type veth peer name client; ip link set node up; ip link set client up; ip address add "+client+"/24 dev client")
+	card, err := net.InterfaceByName("node")
+	hosttest.Must(t, err)
+	return &Announcer{Log: slog.New(slog.DiscardHandler)}, map[int][]netip.Addr{card.Index: pooled[:1]}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("%s did not happen", what)
+		}
+	}
+}
+
+// Such a machine puts the next probe off for ever.
+func TestAMachineThatIsNeverSilentIsNamed(t *testing.T) {
+	hosttest.Isolated(t, func() {
+		a, wanted := cabled(t, pooled[0].String())
+		defer a.Stop()
+		eventually(t, "a complaint", func() bool {
+			if conn, err := net.DialUDP("udp", nil, &net.UDPAddr{IP: net.IPv4(192, 0, 2, 99), Port: 9}); err == nil {
+				_, _ = conn.Write(nil)
+				_ = conn.Close()
+			}
+			err := a.Set(wanted)
+			return err != nil && strings.Contains(err.Error(), "answers for 192.0.2.20")
+		})
+	}, "ip")
+}
+
+func TestOneCallMendsAnInterfaceThatWasDownMeanwhile(t *testing.T) {
+	hosttest.Isolated(t, func() {
+		a, wanted := cabled(t, "192.0.2.1")
+		defer a.Stop()
+		eventually(t, "the start", func() bool { return a.Set(wanted) == nil })
+		hosttest.Shell(t, "ip link set node down; ip link set node up")
+		for _, p := range a.posts {
+			<-p.done
+		}
+		eventually(t, "the link's return", func() bool { return strings.Contains(hosttest.Shell(t, "ip link show node"), "state UP") })
+		hosttest.WantError(t, a.Set(wanted), "cannot announce on node")
+		if len(a.posts) != 1 {
+			t.Fatal("nothing serves the interface")
+		}
+		hosttest.Must(t, a.Set(wanted))
+	}, "ip")
+}
