@@ -66,8 +66,12 @@ func (r Roots) checkLasting(root string) error {
 	if err := v1beta1.CheckVolumePath(root); err != nil {
 		return fmt.Errorf("%q %w", root, err)
 	}
+	target := datadir.Resolve(root)
+	if err := v1beta1.CheckVolumePath(target); err != nil {
+		return fmt.Errorf("%s leads to %q, which %w", root, target, err)
+	}
 	for _, doomed := range append(r.DataEntries(), r.KubeletRoot, r.Run) {
-		if doomed != "" && datadir.Within(datadir.Resolve(root), datadir.Resolve(doomed)) {
+		if doomed != "" && datadir.Within(target, datadir.Resolve(doomed)) {
 			return fmt.Errorf("%s lies in %s, which a reset deletes; choose another path", root, doomed)
 		}
 	}

@@ -130,3 +130,13 @@ func TestARootMustOutlastAReset(t *testing.T) {
 		hosttest.Must(t, Roots{paths}.Prepare(filepath.Join(paths.Data, "kubelet-volumes")))
 	})
 }
+
+// On most hosts, /var/run is such a link.
+func TestARootMustOutlastAReboot(t *testing.T) {
+	hosttest.Isolated(t, func() {
+		hosttest.Must(t, os.Symlink("/run", "/var/lib/link"))
+		roots := Roots{layout.Paths{Data: "/var/lib/data"}}
+		hosttest.WantError(t, roots.Prepare("/var/lib/link/volumes"), `leads to "/run/volumes"`, "does not outlast a reboot")
+		wantThere(t, "/run/volumes", false)
+	})
+}
