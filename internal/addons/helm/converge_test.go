@@ -226,6 +226,7 @@ func TestTheConfigTakesAnAdoptedChartOver(t *testing.T) {
 		f.storeRelease(4, "app", common.StatusDeployed)
 		old := f.ownChart(app, "app")
 		old.Spec.ChartName, old.Spec.Values = "r/app", "\na:  1\n"
+		old.Annotations = map[string]string{"k0s.k0sproject.io/last-applied-configuration": "hunter2", "kubectl.kubernetes.io/last-applied-configuration": "hunter2"}
 		f.save(old)
 		f.wantWarning(f.lead(f.controller("c1")))
 		declared := func(values string) *Keeper {
@@ -236,6 +237,11 @@ func TestTheConfigTakesAnAdoptedChartOver(t *testing.T) {
 		}
 		f.wantWarning(f.lead(declared("a: 1")))
 		f.wantHistory("app", "4:deployed")
+		for key, value := range f.object(app).Annotations {
+			if value == "hunter2" {
+				f.t.Errorf("the password stays in %s", key)
+			}
+		}
 		f.wantWarning(f.lead(declared("a: 2")), "get the chart r/app")
 	})
 }

@@ -102,9 +102,11 @@ func (t *term) write(ctx context.Context, d declaration, current v1beta1.Chart) 
 		next = current
 		next.Spec, next.Labels, next.Annotations = d.chart.Spec, maps.Clone(current.Labels), map[string]string{}
 		maps.Copy(next.Annotations, current.Annotations)
-		// k0s kept the object in a stack, with a copy of its passwords in an annotation.
+		// k0s kept the object in a stack, with a copy of its passwords in an annotation. kubectl makes such a copy too.
 		delete(next.Labels, "k0s.k0sproject.io/stack")
-		for _, key := range []string{"k0s.k0sproject.io/stack-checksum", "k0s.k0sproject.io/last-applied-configuration", v1beta1.PullPolicyAnnotation} {
+		for _, key := range []string{
+			"k0s.k0sproject.io/stack-checksum", "k0s.k0sproject.io/last-applied-configuration", corev1.LastAppliedConfigAnnotation, v1beta1.PullPolicyAnnotation,
+		} {
 			delete(next.Annotations, key)
 		}
 		maps.Copy(next.Annotations, d.chart.Annotations)
