@@ -45,6 +45,35 @@ type registryTable struct {
 	Mirrors    map[string]struct{} `toml:"mirrors"`
 }
 
+// oldTable is where the CRI's settings were until version 3.
+type oldTable struct {
+	Containerd struct {
+		Snapshotter string              `toml:"snapshotter"`
+		Runtimes    map[string]struct{} `toml:"runtimes"`
+	} `toml:"containerd"`
+	Registry *registryTable `toml:"registry"`
+	CNI      struct {
+		BinDir  string   `toml:"bin_dir"`
+		BinDirs []string `toml:"bin_dirs"`
+	} `toml:"cni"`
+}
+
+// moveTo does what containerd does with the table, beside the new ones and also in a file of version 3.
+func (old *oldTable) moveTo(s *Settings) {
+	if old.Registry != nil {
+		s.HostsPath, s.OldMirrors = old.Registry.ConfigPath, len(old.Registry.Mirrors) > 0
+	}
+	// containerd overlooks the snapshotter of a table without runtimes.
+	if old.Containerd.Runtimes != nil {
+		s.Snapshotter = cmp.Or(old.Containerd.Snapshotter, s.Snapshotter)
+	}
+	if old.CNI.BinDir != "" {
+		s.CNIDirs = []string{old.CNI.BinDir}
+	} else if s.CNIDirs == nil {
+		s.CNIDirs = old.CNI.BinDirs
+	}
+}
+
 type document struct {
 	Version int      `toml:"version"`
 	Imports []string `toml:"imports"`
@@ -58,12 +87,8 @@ type document struct {
 				BinDirs []string `toml:"bin_dirs"`
 			} `toml:"cni"`
 		} `toml:"io.containerd.cri.v1.runtime"`
-		Legacy *struct {
-			Containerd struct {
-				Snapshotter string `toml:"snapshotter"`
-			} `toml:"containerd"`
-			Registry registryTable `toml:"registry"`
-		} `toml:"io.containerd.grpc.v1.cri"`
+		Legacy   *oldTable `toml:"io.containerd.grpc.v1.cri"`
+		Version1 *oldTable `toml:"cri"`
 	} `toml:"plugins"`
 }
 
@@ -98,12 +123,15 @@ func (f *File) parse(data []byte, dir string) error {
 	if err := toml.Unmarshal(data, &doc); err != nil {
 		return usertoml.Explain(err)
 	}
-	images := doc.Plugins.Images
-	if old := doc.Plugins.Legacy; old != nil && doc.Version < 3 {
-		images.Snapshotter, images.Registry = old.Containerd.Snapshotter, old.Registry
+	images, old := doc.Plugins.Images, doc.Plugins.Legacy
+	if doc.Version < 2 {
+		old = cmp.Or(old, doc.Plugins.Version1)
 	}
-	f.legacy = doc.Version == 1 || doc.Version == 2 || doc.Version == 0 && doc.Plugins.Legacy != nil
+	f.legacy = doc.Version == 1 || doc.Version == 2 || doc.Version == 0 && old != nil
 	f.Settings = Settings{images.Snapshotter, images.Registry.ConfigPath, len(images.Registry.Mirrors) > 0, doc.Plugins.Runtime.CNI.BinDirs}
+	if old != nil && doc.Version < 4 {
+		old.moveTo(&f.Settings)
+	}
 	if len(doc.Imports) == 0 {
 		return nil
 	}

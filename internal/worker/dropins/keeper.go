@@ -72,17 +72,16 @@ func (k *Keeper) adopt(ctx context.Context, wanted, working []File) error {
 	if failure == nil || len(all) == 0 {
 		return failure
 	}
-	if k.try(ctx, nil) != nil {
-		// It is not the drop-ins. Should the cause pass, containerd must not come up without them.
-		return k.try(ctx, all)
-	}
-	// What worked together before is the start, as one file may depend on a later one.
+	// What worked together before is the start, as one file may depend on a later one, and pods on any of them.
 	var accepted []File
 	for _, f := range wanted {
 		accepted = append(accepted, earlier(f)...)
 	}
-	if k.try(ctx, accepted) != nil {
-		accepted = nil
+	if len(accepted) == 0 || k.try(ctx, accepted) != nil {
+		if accepted = nil; k.try(ctx, nil) != nil {
+			// It is not the drop-ins. Should the cause pass, containerd must not come up without them.
+			return k.try(ctx, all)
+		}
 	}
 	for i, f := range wanted {
 		if f.fault != nil || slices.ContainsFunc(accepted, func(old File) bool { return same(old, f) }) {

@@ -80,11 +80,43 @@ func TestAnotherFaultIsNotPutDownToADropIn(t *testing.T) {
 
 func TestSettingsOfEachLayout(t *testing.T) {
 	s := newStandIn(t.TempDir())
-	hosttest.Write(t, s.Dir+"/a.toml", "version = 2\n[plugins.'io.containerd.grpc.v1.cri']\ncontainerd.snapshotter = 'native'\nregistry.mirrors.'docker.io'.endpoint = ['x']")
+	hosttest.Write(t, s.Dir+"/a.toml", "version = 2\n[plugins.'io.containerd.grpc.v1.cri']\ncontainerd.snapshotter = 'native'\ncontainerd.runtimes.runc = {}\nregistry.mirrors.'docker.io'.endpoint = ['x']")
 	hosttest.Write(t, s.Dir+"/b.toml", "imports = ['more/*.toml']\n[plugins.'io.containerd.cri.v1.images'.registry]\nconfig_path = '/a:/b'")
 	if err := s.Sync(t.Context()); !health.IsWarning(err) || !strings.Contains(err.Error(), "a.toml has the layout of version 2") {
 		t.Errorf("the verdict is %v", err)
 	}
 	hosttest.WantText(t, fmt.Sprint(Merged(s.running)), "{native /a:/b true []}")
 	hosttest.WantText(t, s.has, s.Dir+"/more/*.toml")
+}
+
+func TestABadFileDoesNotSuspendTheOthers(t *testing.T) {
+	s := newStandIn(t.TempDir())
+	s.sync(t, map[string]string{"a.toml": "# sandboxed"}, " sandboxed")
+	run := s.Run
+	s.Run = func(ctx context.Context, files []File) ([]string, error) {
+		if len(files) == 0 {
+			t.Error("containerd was started without the file that works")
+		}
+		return run(ctx, files)
+	}
+	s.sync(t, map[string]string{"b.toml": "# poison"}, " sandboxed", "b.toml is not in effect")
+}
+
+func TestTheOldTableCountsAsInContainerd(t *testing.T) {
+	const old, images = "\n[plugins.'io.containerd.grpc.v1.cri']\n", "\n[plugins.'io.containerd.cri.v1.images']\n"
+	path := filepath.Join(t.TempDir(), "a.toml")
+	for _, tt := range []struct{ content, want string }{
+		{"version = 3" + old + "registry.config_path = '/a'", "{ /a false []}"},
+		{"version = 3" + old + "registry.mirrors.'docker.io'.endpoint = ['x']", "{  true []}"},
+		{"version = 4" + old + "registry.config_path = '/a'", "{  false []}"},
+		{"[plugins.cri.registry.mirrors.'docker.io']\nendpoint = ['x']", "{  true []}"},
+		{old + "stream_server_port = '1'" + images + "snapshotter = 'native'\nregistry.config_path = '/a'", "{native /a false []}"},
+		{"version = 2" + old + "cni.bin_dir = '/plugins'", "{  false [/plugins]}"},
+		{"version = 2" + old + "containerd.snapshotter = 'zfs'", "{  false []}"},
+	} {
+		hosttest.Write(t, path, tt.content)
+		if f := ReadFile(path); f.fault != nil || fmt.Sprint(f.Settings) != tt.want {
+			t.Errorf("%q gives %v (%v), want %s", tt.content, f.Settings, f.fault, tt.want)
+		}
+	}
 }
