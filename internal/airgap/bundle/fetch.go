@@ -58,6 +58,8 @@ type Set struct {
 
 type entry struct {
 	name reference.Named
+	// tags are the full names of those that were given beside its digest.
+	tags []string
 	top  ocispec.Descriptor
 	from registry.Repository
 	// documents are the indexes and manifests that were read.
@@ -78,13 +80,14 @@ func Fetch(ctx context.Context, client *registry.Client, r Request, report Repor
 	for _, text := range r.Names {
 		if name, err := oci.FullName(text); err != nil {
 			problems = append(problems, err)
-		} else {
+		} else if byName[name.String()] == nil {
 			byName[name.String()] = &entry{name: name, chosen: map[string]choice{}}
 		}
 	}
 	if len(problems) > 0 {
 		return nil, errors.Join(problems...)
 	}
+	keepTags(byName, r.Names)
 	s := &Set{}
 	var group errgroup.Group
 	group.SetLimit(client.Concurrency)
@@ -109,6 +112,24 @@ func Fetch(ctx context.Context, client *registry.Client, r Request, report Repor
 		return nil, err
 	}
 	return s, nil
+}
+
+// keepTags has name:tag@digest also go by its tag, unless that is asked for by itself or with another digest.
+func keepTags(byName map[string]*entry, names []string) {
+	pinned := map[string][]*entry{}
+	for _, text := range names {
+		before, _, hasDigest := strings.Cut(text, "@")
+		tag, err := reference.ParseNormalizedNamed(before)
+		if hasDigest && err == nil && !reference.IsNameOnly(tag) && byName[tag.String()] == nil {
+			name, _ := oci.FullName(text) // Fetch has checked it.
+			pinned[tag.String()] = append(pinned[tag.String()], byName[name.String()])
+		}
+	}
+	for _, tag := range slices.Sorted(maps.Keys(pinned)) {
+		if entries := slices.Compact(pinned[tag]); len(entries) == 1 {
+			entries[0].tags = append(entries[0].tags, tag)
+		}
+	}
 }
 
 // Close frees the space of the layers.

@@ -36,9 +36,13 @@ func (s *Set) Write(w io.Writer, wanted ...ocispec.Platform) error {
 				blobs[part.Digest] = io.NewSectionReader(s.spool, s.offsets[part.Digest], part.Size)
 			}
 		}
-		if top := e.top; len(manifests) > 0 {
+		if len(manifests) == 0 {
+			continue
+		}
+		for _, name := range append([]string{e.name.String()}, e.tags...) {
+			top := e.top
 			top.Annotations = map[string]string{
-				images.AnnotationImageName: e.name.String(), ocispec.AnnotationRefName: e.name.String(), manifestsAnnotation: strings.Join(manifests, " "),
+				images.AnnotationImageName: name, ocispec.AnnotationRefName: name, manifestsAnnotation: strings.Join(manifests, " "),
 			}
 			index.Manifests = append(index.Manifests, top)
 		}

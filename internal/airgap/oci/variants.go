@@ -32,10 +32,17 @@ type Variant struct {
 }
 
 // Variants lists what a name stands for. It passes over absent parts of an index, as archives leave platforms out.
-func Variants(top ocispec.Descriptor, read Reader) ([]Variant, error) { return below(nil, top, read) }
+func Variants(top ocispec.Descriptor, read Reader) ([]Variant, error) {
+	return below(nil, top, read, new(entryLimit))
+}
 
-func below(indexes []ocispec.Descriptor, part ocispec.Descriptor, read Reader) ([]Variant, error) {
-	switch {
+// entryLimit bounds the walk, as a few small indexes that list each other many times make billions of entries.
+const entryLimit = 1000
+
+func below(indexes []ocispec.Descriptor, part ocispec.Descriptor, read Reader, left *int) ([]Variant, error) {
+	switch *left--; {
+	case *left < 0:
+		return nil, fmt.Errorf("its indexes have more than %d entries; build or push it again", entryLimit)
 	case images.IsManifestType(part.MediaType):
 		platform, err := platformOf(part, read)
 		return []Variant{{platforms.Normalize(platform), indexes, part}}, err
@@ -50,7 +57,7 @@ func below(indexes []ocispec.Descriptor, part ocispec.Descriptor, read Reader) (
 	}
 	var all []Variant
 	for _, child := range index.Manifests {
-		found, err := below(append(slices.Clip(indexes), part), child, read)
+		found, err := below(append(slices.Clip(indexes), part), child, read, left)
 		if errors.Is(err, ErrAbsent) {
 			continue
 		} else if err != nil {

@@ -1,10 +1,13 @@
 package oci
 
 import (
+	"encoding/json"
 	"strings"
 	"testing"
 
 	"github.com/containerd/platforms"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
 func TestBest(t *testing.T) {
@@ -30,5 +33,15 @@ func TestBest(t *testing.T) {
 		if got != tt.want {
 			t.Errorf("of %q, %s takes %q, want %q", tt.offered, tt.host, got, tt.want)
 		}
+	}
+}
+
+func TestEndlessIndexesAreRefused(t *testing.T) {
+	top := ocispec.Descriptor{MediaType: ocispec.MediaTypeImageIndex, Digest: digest.FromString("an index")}
+	_, err := Variants(top, func(ocispec.Descriptor) ([]byte, error) {
+		return json.Marshal(ocispec.Index{Manifests: []ocispec.Descriptor{top, top}})
+	})
+	if err == nil || !strings.Contains(err.Error(), "more than 1000 entries") {
+		t.Errorf("the error is %v", err)
 	}
 }

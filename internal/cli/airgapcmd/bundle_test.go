@@ -55,6 +55,23 @@ func TestBundleIsReproducibleAndHoldsOnlyThePlatformsAskedFor(t *testing.T) {
 	wantFiles(t, "a.tar")
 }
 
+func TestBundleKeepsATagThatStandsBesideADigest(t *testing.T) {
+	isolate(t)
+	r := airgaptest.NewRegistry(t, nil)
+	app, pinned := pushApp(t, r, "app:1", amd64)
+	_, moved := pushApp(t, r, "app:1", amd64, arm64)
+	_, first, _ := strings.Cut(pinned, "@")
+	_, second, _ := strings.Cut(moved, "@")
+	listing := func(names ...string) string {
+		succeeds(t, append([]string{"bundle-artifacts", plain, "--platform", amd64, "-o", "a.tar"}, names...)...)
+		return succeeds(t, "verify", "a.tar").stdout
+	}
+	has(t, listing(app+"@"+first, pinned), pinned+" (", app+" "+first)
+	lacks(t, listing(app+"@"+first, app), app+" "+first)
+	lacks(t, listing(app+"@"+first, app+"@"+second), app+" ")
+	lacks(t, listing(pinned), ":latest")
+}
+
 func TestBundleNamesEveryProblemAndKeepsTheOldFile(t *testing.T) {
 	isolate(t)
 	r := airgaptest.NewRegistry(t, nil)
