@@ -28,7 +28,7 @@ func (l Leader) grantAccess(ctx context.Context, _ identity.Records) error {
 	_, roleErr := rbac.ClusterRoles().Apply(ctx, rbacapply.ClusterRole(nodeServices).WithLabels(managed).WithRules(
 		read("", "services", "namespaces", "nodes"),
 		read("discovery.k8s.io", "endpointslices"),
-		read("networking.k8s.io", "servicecidrs"),
+		read("networking.k8s.io", "servicecidrs", "networkpolicies"),
 	), applyOptions)
 	_, profilesErr := rbac.Roles(metav1.NamespaceSystem).Apply(ctx, rbacapply.Role(profiles, metav1.NamespaceSystem).WithLabels(managed).
 		WithRules(read("", "configmaps").WithResourceNames(configMaps...)), applyOptions)

@@ -191,6 +191,9 @@ func (n *Node) answer(ctx context.Context, conn net.Conn) {
 	err := json.NewDecoder(conn).Decode(&request)
 	if err == nil {
 		n.catchUp(ctx)
+		err = n.awaitFirstPolicy(ctx, request)
+	}
+	if err == nil {
 		err = n.Admit(ctx, request)
 	}
 	var reply attach.Reply
