@@ -109,7 +109,7 @@ func isPort(port networkingv1.NetworkPolicyPort, c connection) bool {
 
 func selects(s *metav1.LabelSelector, labels map[string]string) bool {
 	for key, want := range s.MatchLabels {
-		if labels[key] != want {
+		if value, has := labels[key]; !has || value != want {
 			return false
 		}
 	}
