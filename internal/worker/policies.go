@@ -42,7 +42,9 @@ func (w *Worker) enforcePolicies(ctx context.Context, g *supervise.Group, s prof
 			IPVS: s.KubeProxy.Mode == v1beta1.ProxyIPVS, Patience: policyPatience, Courtesy: policyCourtesy,
 		}),
 	}
-	g.Loop(supervise.Loop{Name: "policy-plugin", Every: time.Minute, Run: func(context.Context) error { return health.Warning(w.sharePolicyPlugin()) }})
+	g.Loop(supervise.Loop{Name: "policy-plugin", Every: time.Minute, Run: func(ctx context.Context) error {
+		return health.Warning(errors.Join(w.sharePolicyPlugin(), w.advisePolicyPlugin(ctx)))
+	}})
 	return node.Start(ctx, g)
 }
 
@@ -61,7 +63,7 @@ func (w *Worker) sharePolicyPlugin() error {
 		err = errors.Join(durable.WriteFile(target, program, 0o755), os.Chtimes(target, time.Time{}, want.ModTime()))
 	}
 	if err != nil {
-		return fmt.Errorf("a runtime that atoll has not configured cannot start pods until %s is among its CNI plugins: %w", source, err)
+		return fmt.Errorf("a runtime that atoll has not configured cannot apply policies to new pods in time until %s is among its CNI plugins: %w", source, err)
 	}
 	return nil
 }

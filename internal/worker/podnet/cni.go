@@ -26,6 +26,8 @@ type CNI struct {
 	Hairpin          bool
 	// Leases is the directory that records which addresses are in use.
 	Leases string
+	// NoPolicyPlugin says that the runtime lacks that plugin, and so could start no pod with it.
+	NoPolicyPlugin bool
 }
 
 type pluginList struct {
@@ -66,17 +68,20 @@ func (c CNI) ranges() [][]ipamRange {
 
 var portmap = plugin{Type: "portmap", Backend: "nftables", Capabilities: map[string]bool{"portMappings": true}}
 
+func (c CNI) plugins() []plugin {
+	chain := []plugin{{
+		Type: "bridge", Bridge: netnames.Bridge, IsDefaultGateway: true, HairpinMode: c.Hairpin, MTU: c.MTU,
+		IPAM: &ipam{Type: "host-local", Ranges: c.ranges(), DataDir: c.Leases},
+	}}
+	if !c.NoPolicyPlugin {
+		chain = append(chain, plugin{Type: attach.Plugin, Socket: attach.Socket(c.Leases)})
+	}
+	return append(chain, portmap, plugin{Type: "bandwidth", Capabilities: map[string]bool{"bandwidth": true}})
+}
+
 // Write stores the configuration, upon which the node becomes Ready.
 func (c CNI) Write() error {
-	data, err := json.MarshalIndent(pluginList{CNIVersion: cniVersion, Name: netnames.Network, Plugins: []plugin{
-		{
-			Type: "bridge", Bridge: netnames.Bridge, IsDefaultGateway: true, HairpinMode: c.Hairpin, MTU: c.MTU,
-			IPAM: &ipam{Type: "host-local", Ranges: c.ranges(), DataDir: c.Leases},
-		},
-		{Type: attach.Plugin, Socket: attach.Socket(c.Leases)},
-		portmap,
-		{Type: "bandwidth", Capabilities: map[string]bool{"bandwidth": true}},
-	}}, "", "  ")
+	data, err := json.MarshalIndent(pluginList{CNIVersion: cniVersion, Name: netnames.Network, Plugins: c.plugins()}, "", "  ")
 	if err != nil {
 		return err
 	}
