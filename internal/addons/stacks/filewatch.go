@@ -41,7 +41,7 @@ func watchFiles(g *supervise.Group, changed supervise.Trigger) *fileWatch {
 			case <-ctx.Done():
 				return
 			case <-watcher.Events:
-			case <-watcher.Errors:
+			case _ = <-watcher.Errors: //nolint:staticcheck // Events were lost, so something has changed.
 			}
 			w.lastEvent.Store(new(time.Now()))
 			changed.Pull()
