@@ -126,14 +126,14 @@ func TestBackupOfK0s(t *testing.T) {
 			"configmaps,serviceaccounts,clusterroles,clusterrolebindings,rolebindings,leases,plans,updateconfigs"
 		left := c.kubectl(t, "get", kinds, "-A", "-o", "name")
 		for _, gone := range []string{
-			"kube-router", "/kube-proxy", "konnectivity", "/coredns", "apps/metrics-server", "pod/metrics-server", "metrics-server-auth-reader", "autoapprove",
+			"kube-router", "/kube-proxy", "konnectivity", "apps/coredns", "pod/coredns", "apps/metrics-server", "pod/metrics-server", "metrics-server-auth-reader", "autoapprove",
 			"worker-config-default-1.36", "k0s-ctrl-", "plan.autopilot", "updateconfig.autopilot", "endpoints/kube-dns",
 		} {
 			if strings.Contains(left, gone) {
 				t.Errorf("%s is still there:\n%s", gone, left)
 			}
 		}
-		equal(t, "what is left of k0s's metrics-server", c.kubectl(t, "get", kinds, "-A", "-o", "name", "-l", stacksLabel+"=metricserver"), "")
+		equal(t, "what is left of two stacks whose names atoll uses too", c.kubectl(t, "get", kinds, "-A", "-o", "name", "-l", stacksLabel+" in (coredns,metricserver)"), "")
 		must(t, containing(left, "daemonset.apps/mine", "pod/mine-", "configmap/my-settings", "clusterrole.rbac.authorization.k8s.io/my-dashboards"))
 		equal(t, "the user's stack", c1.read(t, dataDir+"/manifests/metrics/mine.yaml"), "# the user's")
 		if _, err := c1.ReadFile(dataDir + "/manifests/coredns/coredns.yaml"); !errors.Is(err, fs.ErrNotExist) {
