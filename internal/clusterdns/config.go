@@ -10,6 +10,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
+
+	"github.com/miekg/dns"
 )
 
 const (
@@ -57,11 +60,8 @@ var (
 	plugins = []string{"any", "bufsize", "cache", "errors", "file", "forward", "header", "hosts", "kubernetes", "loadbalance", "log", "minimal", "rewrite", "template"}
 	// podPlugins stand in most Corefiles, and do for a pod what atoll does for its own server.
 	podPlugins = []string{"health", "loop", "prometheus", "ready", "reload"}
-	// The node's own identity is all that its server has, and that cannot list pods.
-	refusedKubernetesOptions = []string{"endpoint", "kubeconfig", "multicluster", "tls"}
 
 	anyPort = regexp.MustCompile(`:\d+$`)
-	include = regexp.MustCompile(`(?i)\$INCLUDE`)
 )
 
 // Config is a ConfigMap that nodes can run. The server is root on each host, so it names no file but the ConfigMap's.
@@ -77,8 +77,11 @@ type Config struct {
 // Read checks all but the plugins' own options, which is CoreDNS's job. An error has a line for each problem.
 func Read(files Files, domain string, serviceIP netip.Addr) (*Config, error) {
 	size := 0
-	for _, content := range files {
+	for key, content := range files {
 		size += len(content)
+		if at := strings.IndexFunc(content, unprintable); at >= 0 {
+			return nil, fmt.Errorf("%s:%d: there is a control character; remove it", key, 1+strings.Count(content[:at], "\n"))
+		}
 	}
 	if size > MaxSize {
 		return nil, fmt.Errorf("its entries have %d KiB, and may have %d; forward large zones to a server of their own", size>>10, MaxSize>>10)
@@ -96,7 +99,7 @@ func Read(files Files, domain string, serviceIP netip.Addr) (*Config, error) {
 		return nil, err
 	}
 	if !c.answersFor(domain) {
-		return nil, fmt.Errorf("its %s has no kubernetes plugin for %s, so no Service would resolve; put it back, or delete the ConfigMap to get the default", CorefileKey, domain)
+		return nil, fmt.Errorf("the server that gets names in %s has no kubernetes plugin for them, so no Service would resolve; add it there, or delete the ConfigMap to get the default", domain)
 	}
 	for _, key := range slices.Sorted(maps.Keys(files)) {
 		if key != CorefileKey && !c.used[key] {
@@ -104,6 +107,11 @@ func Read(files Files, domain string, serviceIP netip.Addr) (*Config, error) {
 		}
 	}
 	return c, nil
+}
+
+// unprintable characters cannot be in a worker profile.
+func unprintable(r rune) bool {
+	return unicode.IsControl(r) && !strings.ContainsRune("\t\r\n", r) || r == 0xfffe || r == 0xffff
 }
 
 func (c *Config) addServer(server statement, serviceIP netip.Addr) error {
@@ -142,58 +150,6 @@ func (c *Config) addServer(server statement, serviceIP netip.Addr) error {
 	return errors.Join(problems...)
 }
 
-func (c *Config) checkPlugin(plugin statement, serviceIP netip.Addr) error {
-	var problems []error
-	for _, path := range fileWords(plugin) {
-		key := strings.TrimPrefix(*path, podDirectory)
-		if content, ok := c.files[key]; !ok || key == CorefileKey || strings.Contains(key, "/") {
-			problems = append(problems, plugin.errorf("%s is no entry of the ConfigMap, and the nodes' own files cannot be read; add an entry, and name it as %sKEY", *path, podDirectory))
-		} else if include.MatchString(content) {
-			problems = append(problems, plugin.errorf("%s has an $INCLUDE; write those records in place", key))
-		}
-		*path, c.used[key] = key, true
-	}
-	for _, option := range plugin.block {
-		verifiesPods := option.name() == "pods" && slices.Contains(option.args(), "verified")
-		if plugin.name() == "kubernetes" && (verifiesPods || slices.Contains(refusedKubernetesOptions, option.name())) || option.name() == "import" {
-			problems = append(problems, option.errorf("%s cannot be used, as each node answers with its own identity and files; remove it", strings.Join(option.words, " ")))
-		}
-	}
-	if plugin.name() == "forward" && len(plugin.words) > 2 {
-		for _, server := range plugin.words[2:] {
-			if addr, ok := upstreamAddress(server); server != resolvConf && (!ok || addr == serviceIP) {
-				problems = append(problems, plugin.errorf("cannot forward to %s; give %s, or the IP address of a server outside the cluster's DNS", server, resolvConf))
-			}
-		}
-	}
-	return errors.Join(problems...)
-}
-
-// fileWords returns the words of a plugin that name files.
-func fileWords(plugin statement) (paths []*string) {
-	switch name := plugin.name(); {
-	case (name == "hosts" || name == "file") && len(plugin.words) > 1:
-		return []*string{&plugin.words[1]}
-	case name == "loadbalance" && len(plugin.words) > 2:
-		return []*string{&plugin.words[2]}
-	}
-	for _, option := range plugin.block {
-		for i := 1; plugin.name() == "forward" && option.name() == "tls" && i < len(option.words); i++ {
-			paths = append(paths, &option.words[i])
-		}
-	}
-	return paths
-}
-
-func upstreamAddress(server string) (netip.Addr, bool) {
-	server = strings.TrimPrefix(strings.TrimPrefix(server, "dns://"), "tls://")
-	if withPort, err := netip.ParseAddrPort(server); err == nil {
-		return withPort.Addr(), true
-	}
-	addr, err := netip.ParseAddr(server)
-	return addr, err == nil
-}
-
 func sameName(name string) func(string) bool {
 	return func(other string) bool {
 		return strings.EqualFold(strings.TrimSuffix(name, "."), strings.TrimSuffix(other, "."))
@@ -204,14 +160,22 @@ func (c *Config) serves(zone string) bool {
 	return slices.ContainsFunc(c.servers, func(s statement) bool { return slices.ContainsFunc(s.words, sameName(zone)) })
 }
 
+// answersFor reports whether the server that gets the Services' names has the plugin for them. That is the one with the longest zone.
 func (c *Config) answersFor(domain string) bool {
+	services, longest := dns.Fqdn("svc."+domain), -1
+	var chosen statement
 	for _, server := range c.servers {
-		for _, plugin := range server.block {
-			// Without zones of its own, the plugin takes its server's.
-			if plugin.name() == "kubernetes" && (slices.ContainsFunc(plugin.args(), sameName(domain)) || len(plugin.args()) == 0 && slices.ContainsFunc(server.words, sameName(domain))) {
-				return true
+		for _, zone := range server.words {
+			if zone = dns.Fqdn(zone); dns.IsSubDomain(zone, services) && len(zone) > longest {
+				chosen, longest = server, len(zone)
 			}
 		}
 	}
-	return false
+	return slices.ContainsFunc(chosen.block, func(plugin statement) bool {
+		zones := plugin.args()
+		if len(zones) == 0 {
+			zones = chosen.words
+		}
+		return plugin.name() == "kubernetes" && slices.ContainsFunc(zones, sameName(domain))
+	})
 }

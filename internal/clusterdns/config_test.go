@@ -50,7 +50,7 @@ zone.test {
 `
 
 func TestAnEditedCorefileRunsOnTheHost(t *testing.T) {
-	files := Files{CorefileKey: edited, "zone.db": "records", "ca.crt": "authority", "spare": ""}
+	files := Files{CorefileKey: edited, "zone.db": "a 60 A 192.0.2.9", "ca.crt": "authority", "spare": ""}
 	config, err := Read(files, "cluster.local", serviceIP)
 	hosttest.Must(t, err)
 	hosttest.WantText(t, strings.Join(config.Notices, "\n"), "Corefile:3: health has no effect", "Corefile:6: ready has no effect", "spare has no effect")
@@ -72,9 +72,9 @@ func TestAnEditedCorefileRunsOnTheHost(t *testing.T) {
 	if again, changed := written(); changed || again != text {
 		t.Errorf("a second rendering differs:\n%s", again)
 	}
-	files["zone.db"] = "other records"
+	files["zone.db"] = "b 60 A 192.0.2.9"
 	_, changed := written()
-	if zone, _ := os.ReadFile(dir + "/coredns/zone.db"); !changed || string(zone) != "other records" {
+	if zone, _ := os.ReadFile(dir + "/coredns/zone.db"); !changed || string(zone) != files["zone.db"] {
 		t.Errorf("after an edit of the zone: changed %t, content %q", changed, zone)
 	}
 }
@@ -82,8 +82,8 @@ func TestAnEditedCorefileRunsOnTheHost(t *testing.T) {
 func TestACorefileThatCannotRunIsRefused(t *testing.T) {
 	within := func(plugin string) string { return ".:53 {\nkubernetes cluster.local\n" + plugin + "\n}" }
 	for corefile, want := range map[string]string{
-		"":                                   "no kubernetes plugin for cluster.local",
-		".:53 {\nkubernetes other.local\n}":  "no kubernetes plugin for cluster.local",
+		"":                                   "no kubernetes plugin for them",
+		".:53 {\nkubernetes other.local\n}":  "no kubernetes plugin for them",
 		".:53 {\nerrors":                     `Corefile:1: this "{" is never closed`,
 		within("}"):                          `Corefile:4: "}" has no place here`,
 		within(strings.Repeat("a {\n", 100)): `"{" has no place here`,
@@ -98,18 +98,24 @@ func TestACorefileThatCannotRunIsRefused(t *testing.T) {
 		within("hosts /etc/shadow"):          "/etc/shadow is no entry",
 		within("file /etc/coredns/../x"):     "is no entry",
 		within("loadbalance weighted /w"):    "/w is no entry",
-		within("file including"):             "has an $INCLUDE",
+		within("file including"):             "$INCLUDE directive not allowed",
 		within("forward . /etc/other.conf"):  "cannot forward to /etc/other.conf",
 		within("forward . 10.96.0.10:53"):    "cannot forward to 10.96.0.10:53",
 		within("forward . {$SERVER}"):        "variables cannot be used",
 		within("log \"open\n\""):             "a quote is not closed",
 
-		within("forward . 192.0.2.1 {\ntls /root/key\n}"):  "/root/key is no entry",
-		within("kubernetes a.test {\npods verified\n}"):    "Corefile:4: pods verified cannot be used",
-		within("kubernetes a.test {\nkubeconfig /k\n}"):    "kubeconfig /k cannot be used",
-		within("# " + strings.Repeat("padding ", 100_000)): "may have 512",
+		within("") + "\nlocal {\nhosts\n}":                           "no kubernetes plugin for them",
+		"a.test {\nkubernetes cluster.local\n}":                      "no kubernetes plugin for them",
+		within("hosts {\n192.0.2.1 a {\n}\n}"):                       `"{" has no place here`,
+		within("cache {\nreload -1s\n}"):                             "reload is negative",
+		within("# \u0096"):                                           "Corefile:3: there is a control character",
+		within("template IN A {\nanswer \"{{ `$INCLUDE` }} /a\"\n}"): "must begin with a name",
+		within("forward . 192.0.2.1 {\ntls /root/key\n}"):            "/root/key is no entry",
+		within("kubernetes a.test {\npods verified\n}"):              "Corefile:4: pods verified cannot be used",
+		within("kubernetes a.test {\nkubeconfig /k\n}"):              "kubeconfig /k cannot be used",
+		within("# " + strings.Repeat("padding ", 100_000)):           "may have 512",
 	} {
-		_, err := Read(Files{CorefileKey: corefile, "including": "$include /etc/shadow"}, "cluster.local", serviceIP)
+		_, err := Read(Files{CorefileKey: corefile, "including": "$inc()lude /etc/shadow"}, "cluster.local", serviceIP)
 		hosttest.WantError(t, err, want)
 	}
 }

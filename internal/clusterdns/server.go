@@ -21,6 +21,10 @@ const (
 	CheckCommand = "check-corefile"
 	// FallbackSuffix names the file beside a Corefile that runs if CoreDNS refuses that one.
 	FallbackSuffix = ".default"
+	// RefusalSuffix names the file beside a Corefile that holds CoreDNS's reason, while it refuses that one.
+	RefusalSuffix = ".refused"
+	// Refusal begins the error of a check that has judged the file, and not merely failed to run.
+	Refusal = "CoreDNS says: "
 )
 
 // Server is a node's DNS server.

@@ -30,8 +30,8 @@ func (s statement) with(block ...statement) statement {
 	return s
 }
 
-// No plugin has blocks in its block's blocks.
-const maxDepth = 3
+// A server has a block and so has a plugin, but none of its options.
+const maxDepth = 2
 
 // parse takes only CoreDNS's words: its parser would also read files and variables of the host.
 func parse(corefile string) ([]statement, error) {

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +43,11 @@ func (d *daemon) readNames(runsPods bool) error {
 		if d.nodeIP, d.secondIP, ok = v1beta1.ParseNodeIP(text); !ok {
 			return fmt.Errorf("--node-ip=%s must be an address that other hosts can reach, or one of each IP family with a comma between them", text)
 		}
-		return cmp.Or(checkLocal(d.nodeIP, "--node-ip"), checkLocal(cmp.Or(d.secondIP, d.nodeIP), "--node-ip"))
+		// A node runs without its second address, which a router may bring later.
+		if err := checkLocal(d.secondIP, "--node-ip"); d.secondIP.IsValid() && err != nil {
+			d.Log.Warn(err.Error())
+		}
+		return checkLocal(d.nodeIP, "--node-ip")
 	}
 	return nil
 }

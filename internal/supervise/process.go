@@ -205,10 +205,11 @@ func (p *Process) runOnce(ctx context.Context, out *output) error {
 		signal = syscall.SIGKILL
 	}
 	_ = cmd.Process.Signal(signal)
+	limit := cmp.Or(p.program.StopTimeout, defaultStopTimeout)
 	select {
 	case <-exited:
-	case <-time.After(cmp.Or(p.program.StopTimeout, defaultStopTimeout)):
-		p.group.Log.Warn("did not stop in time and is killed", "component", p.program.Name)
+	case <-time.After(limit):
+		p.group.Log.Warn("did not stop in time and is killed", "component", p.program.Name, "limit", limit)
 		_ = cmd.Process.Kill()
 		<-exited
 	}

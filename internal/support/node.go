@@ -149,7 +149,7 @@ func describeNetwork(context.Context) (string, error) {
 	for _, local := range network.Addresses {
 		fmt.Fprintf(&text, "address %s on %s (index %d), MTU %d, up: %t\n", local.Prefix, local.Interface, local.Index, local.MTU, local.Up)
 	}
-	routes, routesErr := address.Dump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_V4) })
+	routes, routesErr := address.Dump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
 	for _, route := range routes {
 		fmt.Fprintf(&text, "route %s via %s on index %d\n", address.Prefix(route.Dst), route.Gw, route.LinkIndex)
 	}

@@ -3,6 +3,8 @@ package upstream
 import (
 	"bytes"
 	"context"
+	"errors"
+	"fmt"
 	"log"
 	"os"
 	"slices"
@@ -52,14 +54,43 @@ func registerNameError() {
 	}})
 }
 
-// checkCorefile sets the plugins up, and starts none.
+// checkCorefile starts the servers, as some faults show no sooner. The process is about to end.
 func checkCorefile(path string) error {
 	registerNameError()
 	corefile, err := readCorefile(path)
 	if err != nil {
 		return err
 	}
-	return caddy.ValidateAndExecuteDirectives(corefile, nil, true)
+	if _, err := startServers(nil, corefile); err != nil {
+		return errors.New(clusterdns.Refusal + err.Error())
+	}
+	return nil
+}
+
+// startServers lets the old ones, if any, answer until the new ones do. After an error they go on.
+func startServers(old *caddy.Instance, corefile caddy.Input) (instance *caddy.Instance, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("a plugin has failed: %v", cause)
+		}
+	}()
+	if old == nil {
+		return caddy.Start(corefile)
+	}
+	if instance, err = old.Restart(corefile); instance == nil && err == nil {
+		return nil, errors.New("a plugin has failed")
+	}
+	return instance, err
+}
+
+// tellDaemon leaves the reason for a refusal where `status` finds it.
+func tellDaemon(path string, refusal error) {
+	if refusal == nil {
+		_ = os.Remove(path + clusterdns.RefusalSuffix)
+		return
+	}
+	log.Print("[ERROR] the DNS settings are not used: ", refusal)
+	_ = os.WriteFile(path+clusterdns.RefusalSuffix, []byte(refusal.Error()), 0o644)
 }
 
 // coreDNS serves for ever, and loads the Corefile anew when it changes. It closes configured once its plugins are set up.
@@ -76,17 +107,17 @@ func coreDNS(path string, configured chan<- struct{}) error {
 	if err != nil {
 		return err
 	}
-	instance, err := caddy.Start(corefile)
+	instance, err := startServers(nil, corefile)
+	tellDaemon(path, err)
 	if fallback, unreadable := readCorefile(path + clusterdns.FallbackSuffix); err != nil && unreadable == nil {
-		log.Print("[ERROR] DNS runs with the default settings: ", err)
-		instance, err = caddy.Start(fallback)
+		instance, err = startServers(nil, fallback)
 	}
 	for err == nil {
 		time.Sleep(corefileInterval)
 		if next, err := readCorefile(path); err == nil && !bytes.Equal(next.Contents, corefile.Contents) {
-			// The old servers answer until the new ones do. If those fail, it logs why and returns the old.
 			corefile = next
-			if restarted, err := instance.Restart(corefile); err == nil {
+			restarted, err := startServers(instance, corefile)
+			if tellDaemon(path, err); err == nil {
 				instance = restarted
 			}
 		}

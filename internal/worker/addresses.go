@@ -56,9 +56,10 @@ func (w *Worker) localAddresses(s profile.Settings) ([]address.Local, error) {
 }
 
 // secondAddress is not valid if the node has none. A router's advertisement may bring or change it at any time.
-func (w *Worker) secondAddress(s profile.Settings) netip.Addr {
-	if locals, _ := w.localAddresses(s); len(locals) > 1 {
-		return locals[1].Prefix.Addr()
+func (w *Worker) secondAddress(s profile.Settings) (netip.Addr, error) {
+	locals, err := w.localAddresses(s)
+	if len(locals) < 2 {
+		return netip.Addr{}, err
 	}
-	return netip.Addr{}
+	return locals[1].Prefix.Addr(), nil
 }

@@ -68,7 +68,8 @@ func (w *Worker) newKubelet(s profile.Settings) (kubelet, error) {
 	config.RegisterWithTaints = append(config.RegisterWithTaints, w.Taints...)
 	// The daemon renews the certificates, with the key that the cluster has pinned.
 	config.RotateCertificates, config.ServerTLSBootstrap = false, false
-	return kubelet{w, config, w.secondAddress(s)}, nil
+	second, _ := w.secondAddress(s) // `status` names a host that has lost its first.
+	return kubelet{w, config, second}, nil
 }
 
 // listener applies the user's flags, which win over the configuration file.
@@ -112,9 +113,11 @@ func (k kubelet) start(g *supervise.Group) error {
 		flags["cloud-provider"] = "external"
 	}
 	args := flags.Args(nil, k.KubeletArgs...)
+	// Last, as the user's flag may lack the second address, or name one that is not there.
 	if k.second.IsValid() {
-		// Last, as the user's flag may name the first address alone.
 		args = append(args, "--node-ip="+cmdline.List([]netip.Addr{k.Address, k.second}))
+	} else if k.SecondAddress.IsValid() {
+		args = append(args, "--node-ip="+k.Address.String())
 	}
 	program := supervise.Program{
 		Name: component.Kubelet, Args: args, Env: append(supervise.NoProxy(component.Kubelet), "PATH="+k.searchPath),

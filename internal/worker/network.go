@@ -68,10 +68,19 @@ type hostNetwork struct {
 	rules    podnet.Rules
 	// complete is false until the rules have been written, and again once they are found missing.
 	complete bool
+	// uplink is the interface that last had the node's address.
+	uplink string
 }
 
 func (h *hostNetwork) sync(ctx context.Context) error {
 	locals, err := h.localAddresses(h.settings)
+	if err == nil {
+		h.uplink = locals[0].Interface
+	}
+	// Also without the address, which a link that was made anew gets only from a router.
+	if h.uplink != "" && (h.Address.Is6() || h.settings.SecondPodCIDR.IsValid()) {
+		err = errors.Join(err, podnet.KeepRouters(h.uplink))
+	}
 	if err != nil {
 		return err
 	}

@@ -122,7 +122,11 @@ func (w *Worker) followProfile(ctx context.Context, g *supervise.Group, current 
 	published := kubewatch.ConfigMaps(g, w.watcher, "", fields.OneTermEqualSelector("metadata.name", name).String())
 	changed := supervise.NewTrigger()
 	published.Notify(g, changed)
-	g.Loop(supervise.Loop{Name: profileComponent, Every: time.Minute, Trigger: changed, Run: func(ctx context.Context) error {
+	every := time.Minute
+	if current.Settings.SecondPodCIDR.IsValid() {
+		every = 2 * rulesInterval // for a second address that comes late
+	}
+	g.Loop(supervise.Loop{Name: profileComponent, Every: every, Trigger: changed, Run: func(ctx context.Context) error {
 		if cm, ok := published.Get(metav1.NamespaceSystem + "/" + name); ok {
 			next, err := profile.FromConfigMap(cm)
 			if err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"reflect"
 	"time"
 
@@ -22,8 +21,9 @@ type programs struct {
 	group *supervise.Group
 	// running is nil while nothing runs, and working holds the last settings that did.
 	running, working *profile.Settings
-	// second is the address of the other family that the kubelet was given.
-	second netip.Addr
+	// kubelet runs in a group of its own, as it alone restarts for a new second address.
+	kubelet      kubelet
+	kubeletGroup *supervise.Group
 
 	failed   profile.Settings
 	failure  error
@@ -33,8 +33,8 @@ type programs struct {
 // use runs the programs with want. If this host cannot, it runs them with the settings
 // that last worked: one edit of the config must not take every node down.
 func (p *programs) use(ctx context.Context, want profile.Settings) error {
-	if p.running != nil && reflect.DeepEqual(*p.running, want) && p.second == p.secondAddress(want) {
-		return nil
+	if p.running != nil && reflect.DeepEqual(*p.running, want) {
+		return p.followSecondAddress(want)
 	}
 	if p.running != nil && time.Since(p.failedAt) < retrySettingsAfter && reflect.DeepEqual(p.failed, want) {
 		return p.failure
@@ -54,6 +54,18 @@ func (p *programs) use(ctx context.Context, want profile.Settings) error {
 	return keeping
 }
 
+func (p *programs) followSecondAddress(s profile.Settings) error {
+	if second, err := p.secondAddress(s); err == nil && second != p.kubelet.second {
+		p.kubeletGroup.Stop()
+		p.kubelet.second = second
+		if err := p.kubelet.start(p.kubeletGroup); err != nil {
+			p.running = nil
+			return err
+		}
+	}
+	return nil
+}
+
 // restart stops nothing until it has checked what can be checked beforehand.
 func (p *programs) restart(ctx context.Context, s profile.Settings) error {
 	kubelet, kubeletErr := p.newKubelet(s)
@@ -67,7 +79,7 @@ func (p *programs) restart(ctx context.Context, s profile.Settings) error {
 		p.group.Stop()
 		return err
 	}
-	p.running, p.working, p.second = &s, &s, kubelet.second
+	p.running, p.working = &s, &s
 	return nil
 }
 
@@ -91,7 +103,9 @@ func (p *programs) start(ctx context.Context, s profile.Settings, kubelet kubele
 	if err := errors.Join(p.useRepository(s), p.enforcePolicies(ctx, p.group, s), p.announceLoadBalancers(ctx, p.group, s)); err != nil {
 		return err
 	}
-	if err := kubelet.start(p.group); err != nil {
+	p.kubelet, p.kubeletGroup = kubelet, p.group.Sub()
+	p.group.OnStop(p.kubeletGroup.Stop)
+	if err := kubelet.start(p.kubeletGroup); err != nil {
 		return err
 	}
 	return services.start(p.group)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"time"
 
@@ -184,6 +185,8 @@ func (s services) followHost(g *supervise.Group, process *supervise.Process) {
 			changed, writeErr := s.writeCorefile()
 			if err = cmp.Or(err, writeErr); changed {
 				g.Log.Info("the host's name servers or the cluster's DNS settings have changed", "component", component.NodeServices)
+			} else if refusal, _ := os.ReadFile(s.Paths.Corefile() + clusterdns.RefusalSuffix); len(refusal) > 0 && err == nil {
+				err = health.Warning(fmt.Errorf("DNS runs with earlier or default settings, as it cannot start with the cluster's: %s", refusal))
 			}
 		}
 		if s.usesNFTables() {

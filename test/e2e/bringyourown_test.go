@@ -58,6 +58,12 @@ func TestBringYourOwn(t *testing.T) {
 
 	t.Run("NetworkPlugin", b.networkPlugin)
 	t.Run("CSIDriver", b.csiDriver)
+	t.Run("Metrics", func(t *testing.T) {
+		eventually(t, func() error {
+			top, _ := b.controller.try(t, "kubectl", "top", "pods")
+			return containing(top, "one ", "two ")
+		})
+	})
 	t.Run("Runtime", b.runtime)
 }
 

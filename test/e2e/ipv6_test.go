@@ -55,7 +55,13 @@ func TestDualStack(t *testing.T) {
 	c1.write(t, configFile, config)
 	c1.load(t, "probe.tar")
 	c := found(t, c1, withPods("controller", "--enable-worker", "--no-taints")...)
-	c.join(t, w1, w2)
+	// Its runtime is not atoll's, and has to find the built-in network all the same.
+	w2.install(t, "/opt/cni/bin", "../programs/bridge", "../programs/host-local", "../programs/loopback", "../programs/portmap", "../programs/bandwidth")
+	w2.runOwnContainerd(t)
+	w2.write(t, tokenFile, c.token(t))
+	w2.start(t, withPods("worker", "--token-file", tokenFile, "--cri-socket", "remote:"+ownRuntimeSocket)...)
+	c.join(t, w1)
+	awaitHealthy(t, w2)
 	c.run(t, probePod("zero", c1), probePod("one", w1, hostPort(8001)), probePod("two", w2))
 
 	t.Run("Pods", func(t *testing.T) {
@@ -86,6 +92,14 @@ func TestDualStack(t *testing.T) {
 	t.Run("Outside", outside)
 	t.Run("TheHostKeepsItsRouter", func(t *testing.T) {
 		equal(t, "accept_ra and forwarding", w1.inNetwork(t, "", "cat", "/proc/sys/net/ipv6/conf/eth0/accept_ra", "/proc/sys/net/ipv6/conf/eth0/forwarding"), "2\n1\n")
+	})
+	t.Run("ASecondAddressThatComesLate", func(t *testing.T) {
+		before := children(w2)
+		w2.inNetwork(t, "", "ip", "address", "add", w2.IPv6Address().String()+"/64", "dev", "eth0", "nodad")
+		eventually(t, func() error {
+			return containing(fmt.Sprint(c.node(t, "w2").Status.Addresses), w2.IPv6Address().String())
+		})
+		wantRestarted(t, before, children(w2), "w2/kubelet")
 	})
 	t.Run("RulesReturnAfterAFlush", func(t *testing.T) {
 		w1.nft(t, "flush ruleset")
@@ -165,4 +179,36 @@ func TestIPv6Only(t *testing.T) {
 		})
 		eventually(t, answers)
 	})
+}
+
+// TestApplyOverIPv6 has the hosts go by IPv6 while the operator reaches them over IPv4, and restores the cluster from its backup.
+func TestApplyOverIPv6(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	machine := func(name, address string) host {
+		spec := machineSpec(name, address)
+		spec.Families = network.DualStack
+		return s.machine(t, spec)
+	}
+	d, c1, w1 := s.desk(t), machine("c1", "192.0.2.10"), machine("w1", "192.0.2.20")
+	declare := func(network string) {
+		d.declare(t, []string{entry(c1, "controller"), entry(w1, "worker", flags())}, "  k0s: {config: {spec: {network: {"+network+"}}}}")
+	}
+	const dual = "dualStack: {enabled: true, IPv6podCIDR: 'fd00::/108', IPv6serviceCIDR: 'fd01::/108'}"
+	declare(dual + ", primaryAddressFamily: IPv6")
+	d.apply(t)
+	isUp := func() {
+		awaitHealthy(t, c1, w1)
+		must(t, containing(c1.atoll(t, "kubectl", "get", "nodes", "-o", "wide"), " Ready ", w1.IPv6Address().String()))
+	}
+	isUp()
+	d.changesNothing(t, c1, w1)
+	d.print(t, "backup", "-o", "/root/site.tar.gz")
+
+	declare(dual)
+	d.fails(t, []string{"apply"}, "network.dualStack", "primaryAddressFamily IPv6, which cannot become")
+	declare(dual + ", primaryAddressFamily: IPv6")
+	d.print(t, "reset", "--force")
+	d.says(t, []string{"apply", "--restore-from", "/root/site.tar.gz"})
+	isUp()
 }

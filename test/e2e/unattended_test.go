@@ -64,14 +64,15 @@ func (s *smallSite) ownAuthority(t *testing.T) {
 	s.controller.awaitStatus(t, "Warnings:", "the authority ca.crt expires on", "no backup is off this controller")
 }
 
-func (s *smallSite) serveS3(t *testing.T) {
+func (s *smallSite) serveS3(t *testing.T, flags ...string) {
 	program, err := os.Open(filepath.Join(setting(t, "ATOLL_IMAGES"), "versitygw"))
 	must(t, err)
 	defer program.Close()
 	must(t, s.s3.CopyFile("/usr/local/bin/versitygw", program, 0o755))
 	s.s3.write(t, "/srv/bucket/site/"+foreignFile, "somebody else's")
 	issueFor(t, "/etc/site", s.s3.Address().String(), s.s3, s.controller)
-	server := s.s3.Command(t.Context(), "versitygw", "--port=:7070", "--access=site", "--secret="+s3Secret, "--cert=/etc/site/tls.crt", "--key=/etc/site/tls.key", "-q", "posix", "/srv")
+	server := s.s3.Command(t.Context(), slices.Concat([]string{"versitygw"}, flags,
+		[]string{"--port=:7070", "--access=site", "--secret=" + s3Secret, "--cert=/etc/site/tls.crt", "--key=/etc/site/tls.key", "-q", "posix", "/srv"})...)
 	must(t, server.Start())
 	t.Cleanup(func() { _ = server.Wait() })
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -74,8 +75,8 @@ func (c *corefiles) sync(ctx context.Context) error {
 		return nil
 	}
 	notices, err := c.judge(ctx, files)
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
+	if err != nil && !supervise.IsPermanent(err) {
+		return health.Warning(fmt.Errorf("cannot try the ConfigMap kube-system/%s: %w", cm.Name, err))
 	} else if c.judged, c.verdict = maps.Collect(maps.All(files)), nil; err != nil {
 		c.verdict = health.Warning(fmt.Errorf("the nodes keep their DNS settings, as the ConfigMap kube-system/%s is refused: %w", cm.Name, err))
 		c.record(ctx, cm, corev1.EventTypeWarning, "Refused", err.Error())
@@ -91,16 +92,15 @@ func (c *corefiles) accept(files clusterdns.Files) {
 	c.publish.Pull()
 }
 
-// published returns what an earlier leader accepted.
+// published returns what an earlier leader accepted, which may have been of the last Kubernetes release.
 func (c *corefiles) published(ctx context.Context) (clusterdns.Files, error) {
-	cm, err := c.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, profile.ConfigMapName(profile.Default), metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
+	list, err := c.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: profile.Label + "=" + profile.Default})
+	if err != nil || len(list.Items) == 0 {
 		return nil, err
 	}
+	newest := slices.MaxFunc(list.Items, func(a, b corev1.ConfigMap) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	// One that k0s wrote has no files, and is about to be replaced.
-	p, _ := profile.FromConfigMap(cm)
+	p, _ := profile.FromConfigMap(&newest)
 	return p.DNSFiles, nil
 }
 
@@ -139,7 +139,7 @@ func (c *corefiles) configMap(ctx context.Context) (*corev1.ConfigMap, error) {
 func (c *corefiles) judge(ctx context.Context, files clusterdns.Files) (notices []string, err error) {
 	config, err := clusterdns.Read(files, c.Spec.Network.ClusterDomain, c.Spec.Network.DNSServiceIP())
 	if err != nil {
-		return nil, err
+		return nil, supervise.Permanent(err)
 	}
 	return config.Notices, c.VetDNS(ctx, config)
 }

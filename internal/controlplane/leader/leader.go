@@ -53,7 +53,7 @@ type Leader struct {
 	Records *kubewatch.Cache[*corev1.ConfigMap]
 	// EtcdMembers is nil unless the cluster has an etcd that controllers can join.
 	EtcdMembers *etcdmember.Keeper
-	// VetDNS fails if CoreDNS cannot run with a configuration.
+	// VetDNS fails for good if CoreDNS cannot run with a configuration.
 	VetDNS func(context.Context, *clusterdns.Config) error
 	// Duties start the loops of other packages in the group of one term.
 	Duties []func(*supervise.Group)

@@ -17,7 +17,7 @@ type Local struct {
 	Interface string
 	Index     int
 	MTU       int
-	// Secondary addresses are usually virtual IPs, which move between hosts.
+	// Secondary addresses are usually virtual IPs, which move between hosts. In IPv6 they are the deprecated ones: they work, but are not chosen anew.
 	Secondary bool
 	Up        bool
 }

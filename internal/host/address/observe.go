@@ -30,8 +30,8 @@ func Observe() (Network, error) {
 	return n, nil
 }
 
-// Private, expiring, unproven and virtual IPv6 addresses have one of these flags.
-const passing = unix.IFA_F_TEMPORARY | unix.IFA_F_DEPRECATED | unix.IFA_F_TENTATIVE | unix.IFA_F_DADFAILED
+// Private and unproven IPv6 addresses have one of these flags.
+const passing = unix.IFA_F_TEMPORARY | unix.IFA_F_TENTATIVE | unix.IFA_F_DADFAILED
 
 func (n *Network) addAddresses(links []netlink.Link, family int) error {
 	addrs, err := Dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, family) })
@@ -52,7 +52,7 @@ func (n *Network) addAddresses(links []netlink.Link, family int) error {
 			}
 			n.Addresses = append(n.Addresses, Local{
 				Prefix: prefix, Interface: attrs.Name, Index: attrs.Index, MTU: attrs.MTU,
-				Secondary: a.Flags&unix.IFA_F_SECONDARY != 0, Up: attrs.Flags&net.FlagUp != 0,
+				Secondary: a.Flags&unix.IFA_F_SECONDARY != 0 || prefix.Addr().Is6() && a.Flags&unix.IFA_F_DEPRECATED != 0, Up: attrs.Flags&net.FlagUp != 0,
 			})
 		}
 	}

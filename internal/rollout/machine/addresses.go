@@ -90,8 +90,8 @@ func fromTrie(lines []string, routes []route) []Address {
 
 // parseIPv6 reads /proc/net/if_inet6: an address, an index, a prefix length, a scope and flags in hexadecimal, and a name.
 func parseIPv6(lines []string) []Address {
-	// Temporary, duplicate, deprecated and tentative addresses stand for no host.
-	const passing = 0x01 | 0x08 | 0x20 | 0x40
+	// Temporary, duplicate and tentative addresses stand for no host.
+	const passing, deprecated = 0x01 | 0x08 | 0x40, 0x20
 	var addresses []Address
 	for _, line := range lines {
 		var raw []byte
@@ -101,7 +101,7 @@ func parseIPv6(lines []string) []Address {
 			continue
 		}
 		if addr, _ := netip.AddrFromSlice(raw); addr.IsGlobalUnicast() {
-			addresses = append(addresses, Address{Local: address.Local{Prefix: netip.PrefixFrom(addr, length), Interface: name, Up: true}})
+			addresses = append(addresses, Address{Local: address.Local{Prefix: netip.PrefixFrom(addr, length), Interface: name, Secondary: flags&deprecated != 0, Up: true}})
 		}
 	}
 	// The kernel lists them in the order of its hash table.

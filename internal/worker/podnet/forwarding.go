@@ -47,11 +47,19 @@ func forwardIPv6() error {
 		if address.IsVirtual(link) {
 			continue
 		}
-		if err := change(ipv6Setting(link, "accept_ra"), "1", "2"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := KeepRouters(link); err != nil {
 			return err
 		}
 	}
 	return change(ipv6Setting("all", "forwarding"), "0", "1")
+}
+
+// KeepRouters has a link that would listen to IPv6 routers do so while the host forwards.
+func KeepRouters(link string) error {
+	if err := change(ipv6Setting(link, "accept_ra"), "1", "2"); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // change sets a sysctl if it has the value from.
