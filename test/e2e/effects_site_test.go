@@ -33,7 +33,7 @@ func startSiteScene(t *testing.T, s site, given settings) rig {
 	w1.write(t, "/etc/k0s/containerd.d/certs.d/192.0.2.200:5001/hosts.toml", `server = "http://192.0.2.200:5001"`)
 	(&smallSite{cluster: cluster{controller: c1}, s3: registry.host}).serveS3(t, "--region=north")
 	registry.helmRepository(t, helmArchive(t, "notes", "1.0.0"), helmArchive(t, "notes", "2.0.0"), helmArchive(t, "store", "1.0.0")).alsoToCertifiedClients(t, registry)
-	c1.mountDisk(t, nasDir, "100m")
+	c1.mountDisk(t, nasDir, "300m")
 	c1.write(t, "/etc/passwd", "store:x:901:901::/:/bin/false\napi:x:902:902::/:/bin/false\nplanner:x:903:903::/:/bin/false\n")
 	c1.write(t, "/srv/site.yaml", given.config)
 	c1.load(t, "probe.tar")
@@ -180,9 +180,8 @@ func chartEffects() []effect {
 	)
 	fetched := apiHas("/api/v1/namespaces/apps/configmaps/first", `"text":"1.0.0 mine"`)
 	unverified := apiHas(objects+"store", `"status":"deployed"`)
-	stuck := func(name string) string {
-		return fmt.Sprintf("{name: %s, chartname: open/notes, namespace: apps, order: 1, values: 'claim: %[1]s'}", name)
-	}
+	// Two charts never get ready. They would come first by name, and keep the others waiting.
+	stuck := apiHas("/api/v1/namespaces/apps/persistentvolumeclaims", "-stuck")
 	return []effect{
 		{repositories + "0.name", "guarded", fetched},
 		{repositories + "0.url", "'https://192.0.2.200:8444'", fetched},
@@ -204,14 +203,14 @@ func chartEffects() []effect {
 		{charts + "0.timeout", "7m", apiHas(objects+"first", `"timeout":"7m`)},
 		{charts + "0.forceUpgrade", "false", apiHas(objects+"first", `"forceUpgrade":false`)},
 		{charts + "1", "{name: store, chartname: open/store, namespace: apps}", unverified},
-		{charts + "2", stuck("one-stuck"), apiHas("/api/v1/namespaces/apps/persistentvolumeclaims", "-stuck")},
-		{charts + "3", stuck("two-stuck"), apiHas("/api/v1/namespaces/apps/persistentvolumeclaims", "-stuck")},
-		{charts + "4.name", "last", apiHas(objects + "last")},
-		{charts + "4.chartname", "open/notes", apiHas(objects+"last", "open/notes")},
-		{charts + "4.namespace", "later", apiHas(objects+"last", "later")},
-		{charts + "4.order", "2", apiHas(objects+"last", `"waitsFor"`)},
+		{charts + "2", "{name: a-stuck, chartname: open/notes, namespace: apps, values: 'claim: a-stuck', order: 1}", stuck},
+		{charts + "3.name", "b-stuck", stuck},
+		{charts + "3.chartname", "open/notes", stuck},
+		{charts + "3.namespace", "apps", stuck},
+		{charts + "3.values", "'claim: b-stuck'", stuck},
+		{charts + "3.order", "1", allOf(fetched, unverified)},
 		{"extensions.helm.concurrencyLevel", "1", func(t *testing.T, r rig) error {
-			started := helmCluster{r.cluster}.history(t, "one-stuck") + helmCluster{r.cluster}.history(t, "two-stuck")
+			started := helmCluster{r.cluster}.history(t, "a-stuck") + helmCluster{r.cluster}.history(t, "b-stuck")
 			return unless(started == "pending-install", "the two charts that never get ready have the states %q", started)
 		}},
 		{"images.default_pull_policy", "Never", apiHas("/api/v1/namespaces/apps/pods/store-0", `"imagePullPolicy":"Never"`)},

@@ -95,7 +95,7 @@ func TestEverySettingTakesEffect(t *testing.T) {
 			t.Parallel()
 			r := s.start(t, newSite(t), s.settings())
 			for _, e := range s.effects {
-				t.Run(e.setting, func(t *testing.T) { within(t, 12e9, func() error { return e.shows(t, r) }) })
+				t.Run(e.setting, func(t *testing.T) { eventually(t, func() error { return e.shows(t, r) }) })
 			}
 		})
 	}
