@@ -16,7 +16,11 @@ FAULTS := 200
 SEED := 1
 STORE := etcd
 # These have a target of their own, which keeps `make test` under 25 minutes.
-LONG_TESTS := TestApplyConverges|TestApplyControllers|TestApplyGrows|TestAvailability|TestCertificatesOfAWrongClock|TestGrowth|TestK0sctlContract|TestQuota|TestRotate|TestShortCertificates|TestSQLiteLevelsOff|TestVirtualIP
+LONG_TESTS := $(subst $() ,|,$(strip \
+	TestApplyConverges TestApplyControllers TestApplyFromAKit TestApplyGrows TestApplyOverIPv6 TestAvailability TestBringYourOwn \
+	TestBundles TestCertificatesOfAWrongClock TestDualStack TestGrowth TestHelmFailures TestHelmFromK0s TestHelmLeaders TestIPv6Only \
+	TestK0sctlContract TestLoadBalancers TestLocalVolumes TestMetricsServer TestMirrorsAndDropIns TestNetworkPolicyAlone TestQuota \
+	TestRemovingLocalVolumes TestRotate TestShortCertificates TestSQLiteLevelsOff TestStacksOnSeveral TestVirtualIP))
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c

@@ -143,6 +143,7 @@ func (n *podNetwork) sync(ctx context.Context) error {
 	cni := podnet.CNI{
 		Pods: pods[0], MTU: cmp.Or(n.settings.PodNetwork.MTU, podnet.PodMTU(locals[0].MTU, n.Address)),
 		Hairpin: n.settings.PodNetwork.Hairpin, Leases: n.Paths.PodAddresses(),
+		NoPolicyPlugin: n.lacksPolicyPlugin(ctx, n.written.NoPolicyPlugin),
 	}
 	if len(pods) > 1 {
 		cni.SecondPods = pods[1]

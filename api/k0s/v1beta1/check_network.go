@@ -13,7 +13,7 @@ import (
 func (c *checker) checkNetwork() {
 	network := &c.spec.Network
 	if network.Provider == ProviderCalico {
-		c.invalid("spec.network.provider", `Calico is not built in; use "kuberouter", or use "custom" and install Calico yourself`)
+		c.invalid("spec.network.provider", `Calico is not built in; use "kuberouter", or use "custom" and install Calico's chart through spec.extensions.helm`)
 	} else {
 		oneOf(c, "spec.network.provider", network.Provider, ProviderKubeRouter, ProviderCustom)
 	}

@@ -114,7 +114,7 @@ func TestAllProblemsComeAtOnce(t *testing.T) {
 	const want = `k0s.yaml:3: spec.api.port: 70000 is out of range; use 1 to 65535
 k0s.yaml:4: spec.api.sanz: unknown key; did you mean "sans"?
 k0s.yaml:5: spec.podCIDR: unknown key; it belongs under spec.network
-k0s.yaml:7: spec.network.provider: Calico is not built in; use "kuberouter", or use "custom" and install Calico yourself
+k0s.yaml:7: spec.network.provider: Calico is not built in; use "kuberouter", or use "custom" and install Calico's chart through spec.extensions.helm
 k0s.yaml:9: spec.workerProfiles[0].nmae: unknown key; did you mean "name"?
 k0s.yaml:11: spec.workerProfiles[0].values.maxPods: is not a whole number; write digits only`
 	if config != nil || err == nil || err.Error() != want {

@@ -176,7 +176,7 @@ func TestNodesMayOnlyReadWhatTheirServicesNeed(t *testing.T) {
 		wantList(t, rule.Verbs, "get", "list", "watch")
 		readable = slices.Concat(readable, rule.Resources, rule.ResourceNames)
 	}
-	wantList(t, readable, "services", "namespaces", "nodes", "endpointslices", "servicecidrs", "configmaps", profile.ConfigMapName("default"))
+	wantList(t, readable, "services", "namespaces", "nodes", "endpointslices", "servicecidrs", "networkpolicies", "configmaps", profile.ConfigMapName("default"))
 
 	bindings, err := l.Client.RbacV1().ClusterRoleBindings().List(ctx, metav1.ListOptions{})
 	must(t, err)
