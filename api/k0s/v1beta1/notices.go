@@ -79,7 +79,7 @@ func (b ControlPlaneLoadBalancing) ineffective() []condition {
 		{k.ConfigTemplateVS != "", keepalivedPath.Key("configTemplateVS"), noKeepalived},
 	}
 	for i, instance := range k.VRRPInstances {
-		conditions = append(conditions, condition{changed(instance.AddressLabel, 10000), keepalivedPath.Key("vrrpInstances").Index(i).Key("addressLabel"), "it is for IPv6"})
+		conditions = append(conditions, condition{changed(instance.AddressLabel, 10000), keepalivedPath.Key("vrrpInstances").Index(i).Key("addressLabel"), "a virtual IPv6 address is never the source of the host's own connections"})
 	}
 	return conditions
 }
