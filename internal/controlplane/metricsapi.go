@@ -86,7 +86,7 @@ func (p *Plane) keepMetricsServer(g *supervise.Group, nodes *kubewatch.Cache[*co
 	serving := g.Sub()
 	g.OnStop(serving.Stop)
 	var process *supervise.Process
-	return p.metricsLoop(g, "metrics", nodes, records, func(ctx context.Context, v metricsView) (err error) {
+	return p.metricsLoop(g, "resource-metrics", nodes, records, func(ctx context.Context, v metricsView) (err error) {
 		wanted := v.hasNodes && !p.Disabled.Has(component.MetricsServer)
 		if !v.hasNodes || v.obstacle() != nil {
 			err = v.Withdraw(ctx)
