@@ -25,6 +25,8 @@ type stackCopy struct {
 	objects []object
 	// doubts are the files that could not be read. What they held is unknown, so nothing may be pruned.
 	doubts []error
+	// unread are the paths of those files.
+	unread []string
 	// digest covers the names and bytes of the files.
 	digest string
 	// changedAt is when the directory or one of the files last changed.
@@ -88,6 +90,13 @@ func list(dir string, reserved func(file string) bool) (l listing, err error) {
 	return l, err
 }
 
+func (l listing) paths(dir string) (paths []string) {
+	for _, name := range l.files {
+		paths = append(paths, filepath.Join(dir, name))
+	}
+	return paths
+}
+
 func latest(a, b time.Time) time.Time {
 	if a.After(b) {
 		return a
@@ -126,7 +135,7 @@ func (l listing) read(dir string, complete map[string]int) *stackCopy {
 				path, bytes.Count(data, []byte("\n"))+1)
 		}
 		if err != nil {
-			c.doubts, c.complete[name] = append(c.doubts, err), complete[name]
+			c.doubts, c.unread, c.complete[name] = append(c.doubts, err), append(c.unread, path), complete[name]
 			continue
 		}
 		if c.objects = append(c.objects, objects...); whole {

@@ -137,7 +137,7 @@ func (k *Keeper) pass() []error {
 	if k.term == nil {
 		return slices.Concat(problems, objections)
 	}
-	failures, next := k.term.converge(due)
+	failures, next := k.term.converge(due, k.shelf.unread)
 	k.alarm.Reset(time.Until(next))
 	return slices.Concat(problems, objections, failures)
 }

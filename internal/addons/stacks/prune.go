@@ -3,7 +3,10 @@ package stacks
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -35,7 +38,7 @@ func (t *term) prune(s stack, stated map[ref]target, plans []*plan) (problems []
 	slices.SortStableFunc(dropped, func(a, b ref) int { return b.rank() - a.rank() })
 	for _, o := range dropped {
 		if _, moved := stated[o]; !moved {
-			if err := t.attempt(&t.state(o).deleting, s.digest, func() error { return t.drop(s, o, stated, plans) }); err != nil {
+			if err := t.attempt(&t.state(o).deleting, s.digest, func() error { return t.drop(s, o, r.Objects, stated, plans) }); err != nil {
 				problems = append(problems, fmt.Errorf("the stack %s no longer states %s, which is kept: %w", s.name, o, err))
 				continue
 			}
@@ -45,8 +48,8 @@ func (t *term) prune(s stack, stated map[ref]target, plans []*plan) (problems []
 	return append(problems, t.saveRecord(s.name, r))
 }
 
-// drop returns nil once the object is gone, or no longer the stack's.
-func (t *term) drop(s stack, o ref, stated map[ref]target, plans []*plan) error {
+// drop returns nil once the object is gone, or no longer the stack's. left is what the stack still has.
+func (t *term) drop(s stack, o ref, left []ref, stated map[ref]target, plans []*plan) error {
 	mapping, err := t.mapping(o.groupKind())
 	if meta.IsNoMatchError(err) {
 		return t.confirmUnknown(o.Group)
@@ -81,6 +84,9 @@ func (t *term) drop(s stack, o ref, stated map[ref]target, plans []*plan) error 
 			return errors.New("objects that a stack still states would go with it; state it again, or remove those first")
 		}
 	}
+	if err := errors.Join(t.confirmEmpty(o, s.name, left), confirmUnmentioned(o, t.unread)); err != nil {
+		return err
+	}
 	err = client.Delete(t.ctx, o.Name, metav1.DeleteOptions{
 		Preconditions: metav1.NewUIDPreconditions(string(live.UID)), PropagationPolicy: new(metav1.DeletePropagationBackground),
 	})
@@ -88,6 +94,45 @@ func (t *term) drop(s stack, o ref, stated map[ref]target, plans []*plan) error 
 		return err
 	}
 	t.log.Info("deleted what the files no longer state", "stack", s.name, "object", o.String())
+	return nil
+}
+
+// confirmEmpty goes by the records, as a stack keeps its objects also while its files are missing here, outdated or broken.
+func (t *term) confirmEmpty(o ref, stack string, left []ref) error {
+	_, group, _ := strings.Cut(o.Name, ".")
+	holds := func(other ref) bool {
+		if o.groupKind() != definitionKind || other.Group != group {
+			return o.groupKind() == namespaceKind && other.Namespace == o.Name
+		}
+		mapping, err := t.mapping(other.groupKind())
+		if err != nil {
+			return !meta.IsNoMatchError(err)
+		}
+		return mapping.Resource.GroupResource().String() == o.Name
+	}
+	for _, name := range slices.Sorted(maps.Keys(t.records)) {
+		objects := t.records[name].Objects
+		if name == stack {
+			objects = left
+		}
+		if i := slices.IndexFunc(objects, holds); i >= 0 {
+			return fmt.Errorf("%s of the stack %s would go with it; state it again, or remove that first", objects[i], name)
+		}
+	}
+	return nil
+}
+
+// confirmUnmentioned spares an object that may have moved to a file which is not applied, as when its directory was renamed.
+func confirmUnmentioned(o ref, unread []string) error {
+	for _, path := range unread {
+		data, _ := readFinished(path)
+		has := func(word string) bool {
+			return regexp.MustCompile(`(^|[^\w.-])` + regexp.QuoteMeta(word) + `($|[^\w.-])`).Match(data)
+		}
+		if has(o.Kind) && has(o.Name) {
+			return fmt.Errorf("%s may state it, and is not applied; correct that, or remove it", path)
+		}
+	}
 	return nil
 }
 

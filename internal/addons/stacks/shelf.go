@@ -65,6 +65,8 @@ type shelf struct {
 
 	memory memory
 	copies map[string]*stackCopy
+	// unread are the files that do not parse, or whose directory cannot be a stack by its name.
+	unread []string
 }
 
 func openShelf(dir, memoryFile, clusterID string, reserved func(string) bool) *shelf {
@@ -88,6 +90,7 @@ func (s *shelf) scan() (map[string]*stackCopy, []error) {
 		return nil, []error{err}
 	}
 	var problems []error
+	s.unread = nil
 	present, copies := sets.New[string](), map[string]*stackCopy{}
 	for _, entry := range entries {
 		if name := entry.Name(); !isHidden(name) {
@@ -157,12 +160,14 @@ func (s *shelf) scanStack(name string) (*stackCopy, []error) {
 	case err != nil:
 		return nil, []error{err}
 	case s.reserved(name) && holdsManifests(dir):
+		s.unread = append(s.unread, l.paths(dir)...)
 		return nil, []error{fmt.Errorf("%s is not applied, as k0s keeps a stack of its own under that name; remove it, or rename it if it is yours", dir)}
 	case len(l.files) == 0 && h != nil && !h.removed():
 		return nil, append(l.strays, fmt.Errorf("%s holds no manifest, so its objects are kept; remove the directory to delete them", dir))
 	case len(l.files) == 0:
 		return nil, l.strays
 	case len(validation.IsValidLabelValue(name)) > 0:
+		s.unread = append(s.unread, l.paths(dir)...)
 		return nil, []error{fmt.Errorf(`%s is not applied, as its name must do as a label; use at most 63 letters and digits, with "-", "_" or "." between them`, dir)}
 	}
 	if h == nil {
@@ -172,6 +177,7 @@ func (s *shelf) scanStack(name string) (*stackCopy, []error) {
 	if c == nil || c.stamp != l.stamp {
 		c = l.read(dir, h.Complete)
 	}
+	s.unread = append(s.unread, c.unread...)
 	if len(c.objects) > 0 {
 		h.change(c.digest, c.changedAt)
 		h.Complete, s.memory.Stacks[name] = c.complete, h

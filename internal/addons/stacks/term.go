@@ -40,6 +40,8 @@ type term struct {
 	records map[string]record
 	states  map[ref]*state
 	watches *watches
+	// unread are the manifests whose objects are unknown in this pass.
+	unread []string
 	// next is when a pass is due though nothing changes.
 	next time.Time
 }
@@ -123,8 +125,8 @@ type plan struct {
 }
 
 // converge returns what went wrong, and when to come again.
-func (t *term) converge(stacks []stack) (problems []error, next time.Time) {
-	t.next, t.mapperFresh = time.Now().Add(rescanInterval), false
+func (t *term) converge(stacks []stack, unread []string) (problems []error, next time.Time) {
+	t.next, t.mapperFresh, t.unread = time.Now().Add(rescanInterval), false, unread
 	plans, stated := make([]*plan, len(stacks)), map[ref]target{}
 	for i, s := range stacks {
 		plans[i] = &plan{stack: s}
