@@ -146,6 +146,24 @@ func TestCredentialsStayWithTheirHost(t *testing.T) {
 	wantVersion(t, source, "1.0.0")
 }
 
+func TestARedirectCarriesNoCredentialsAway(t *testing.T) {
+	files := repository(t, "1.0.0")
+	elsewhere, _ := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "" || strings.Contains(r.Referer(), "hunter2") {
+			t.Errorf("another server got %v", r.Header)
+		}
+		files.ServeHTTP(w, r)
+	}), nil)
+	mux := http.NewServeMux()
+	mux.Handle("/app.tgz", http.RedirectHandler("/moved.tgz?token=hunter2", http.StatusFound))
+	mux.Handle("/moved.tgz", http.RedirectHandler(elsewhere.URL+"/stable/files/1.0.0.tgz", http.StatusFound))
+	mux.Handle("/loop.tgz", http.RedirectHandler("/loop.tgz", http.StatusFound))
+	home, _ := serve(t, loggedIn(mux), nil)
+	r := Repository{Username: "me", Password: "hunter2"}
+	wantVersion(t, Source{home.URL + "/app.tgz", "", r}, "1.0.0")
+	wantRefusal(t, Source{home.URL + "/loop.tgz", "", r}, "redirects")
+}
+
 func TestFetchWithAClientCertificate(t *testing.T) {
 	server, ca := serve(t, repository(t, "1.0.0"), &tls.Config{ClientAuth: tls.RequireAnyClientCert})
 	pair := pki.PairIn(t.TempDir(), "client")

@@ -39,13 +39,27 @@ func (s Source) connect() (server, error) {
 	if err != nil {
 		return server{}, err
 	}
-	client := &http.Client{Timeout: 5 * time.Minute, Transport: &http.Transport{
+	client := &http.Client{Timeout: 5 * time.Minute, CheckRedirect: redirect, Transport: &http.Transport{
 		Proxy: http.ProxyFromEnvironment, TLSClientConfig: trust, DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
 		TLSHandshakeTimeout: 10 * time.Second, ResponseHeaderTimeout: 30 * time.Second,
 		// Some servers call a .tgz gzip-encoded, and it would arrive unpacked.
 		DisableCompression: true,
 	}}
 	return server{Repository: s.Repository, home: home, client: client}, nil
+}
+
+// redirect keeps credentials with the server that was asked. Go passes them on to other ports, to subdomains
+// and from https to http, and tells any server the former address with its query.
+func redirect(next *http.Request, earlier []*http.Request) error {
+	if len(earlier) >= 10 {
+		return errors.New("there are too many redirects")
+	}
+	from, to := earlier[0].URL, next.URL
+	if to.Host != from.Host || to.Scheme != from.Scheme && to.Scheme != "https" {
+		next.Header.Del("Authorization")
+	}
+	next.Header.Del("Referer")
+	return nil
 }
 
 func (r Repository) tlsConfig() (*tls.Config, error) {
