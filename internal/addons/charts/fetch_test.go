@@ -144,6 +144,8 @@ func TestCredentialsStayWithTheirHost(t *testing.T) {
 	source, err := FromConfig(helm, v1beta1.HelmChart{ChartName: "r/app"})
 	must(t, err)
 	wantVersion(t, source, "1.0.0")
+	source.Chart = elsewhere.URL + "/stable/files/1.0.0.tgz"
+	wantRefusal(t, source, "credentials are for "+home.Listener.Addr().String())
 }
 
 func TestARedirectCarriesNoCredentialsAway(t *testing.T) {

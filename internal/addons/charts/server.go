@@ -35,6 +35,9 @@ func (s Source) connect() (server, error) {
 	if err != nil {
 		return server{}, err
 	}
+	if own, err := parseURL(s.Repository.URL); err == nil && own.Host != home.Host && s.Repository.Username+s.Repository.Password != "" {
+		return server{}, fmt.Errorf("it is on %s, but its repository's credentials are for %s; correct the chart's address or the repository's url", home.Host, own.Host)
+	}
 	trust, err := s.Repository.tlsConfig()
 	if err != nil {
 		return server{}, err
