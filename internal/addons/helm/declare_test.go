@@ -57,6 +57,24 @@ func TestALostConfigUninstallsNothing(t *testing.T) {
 	}
 }
 
+func TestALostConfigDoesNotAgreeToAnUninstall(t *testing.T) {
+	inCluster(t, func(f *fixture) {
+		f.controller("c2", f.chart("app"))
+		f.lead(f.controller("c1", f.chart("app")))
+		c1 := f.controller("c1")
+		f.wantWarning(f.lead(c1), "stays for c2")
+		for range 2 {
+			c2 := f.start(&Keeper{Controller: "c2", NoConfigFile: true})
+			for _, leader := range []*Keeper{c1, c2} {
+				f.wantWarning(f.lead(leader), "stays for c2", "put the file back")
+				f.wantHistory("app", "1:deployed")
+			}
+		}
+		f.wantWarning(f.lead(f.controller("c2")))
+		f.wantHistory("app", "")
+	})
+}
+
 func TestALeaderWithAnOlderFileDowngradesNothing(t *testing.T) {
 	inCluster(t, func(f *fixture) {
 		older, newer := f.chart("app", withValues("a: 1")), f.chart("app", withValues("a: 2"))

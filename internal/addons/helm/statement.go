@@ -24,6 +24,8 @@ type statement struct {
 	Charts map[string]stated `json:"charts,omitempty"`
 	// Dropped were in this controller's config and were taken out. Nothing else has a chart uninstalled.
 	Dropped []string `json:"dropped,omitempty"`
+	// Lost were in this controller's config when its file went missing. They stay until it has a file again.
+	Lost []string `json:"lost,omitempty"`
 }
 
 // stated holds the digests of a chart's settings, and of its archive if the controller has one on its disk.
@@ -68,7 +70,9 @@ func (k *Keeper) state(ctx context.Context) error {
 		now.Charts[d.chart.Name] = stated{Config: d.digest(), Archive: k.archives.find(statedSource(d.chart.Spec)).digest}
 	}
 	// A lost file is not a decision to uninstall.
-	if before != nil && !k.NoConfigFile {
+	if before != nil && k.NoConfigFile {
+		now.Lost = slices.Concat(slices.Sorted(maps.Keys(before.Charts)), before.Lost)
+	} else if before != nil {
 		for _, name := range slices.Concat(slices.Sorted(maps.Keys(before.Charts)), before.Dropped) {
 			if _, still := now.Charts[name]; still {
 				continue
@@ -78,7 +82,7 @@ func (k *Keeper) state(ctx context.Context) error {
 			}
 		}
 	}
-	if before != nil && maps.Equal(before.Charts, now.Charts) && slices.Equal(before.Dropped, now.Dropped) {
+	if before != nil && maps.Equal(before.Charts, now.Charts) && slices.Equal(before.Dropped, now.Dropped) && slices.Equal(before.Lost, now.Lost) {
 		return nil
 	}
 	text, err := json.Marshal(now)
@@ -127,12 +131,15 @@ func (others opinions) against(current, own string) string {
 // mayUninstall explains why a chart that this controller's config lacks must stay, if it must.
 // With one config for all, the other controllers have no say.
 func (all statements) mayUninstall(self, chart string, oneConfig bool) error {
-	var keeping []string
+	var keeping, lost []string
 	dropped := false
 	for controller, s := range all {
 		_, has := cmp.Or(s, &statement{}).Charts[chart]
 		if controller != self && !oneConfig && (has || s == nil) {
 			keeping = append(keeping, controller)
+		}
+		if !oneConfig && s != nil && slices.Contains(s.Lost, chart) {
+			lost = append(lost, controller)
 		}
 		dropped = dropped || s != nil && slices.Contains(s.Dropped, chart)
 	}
@@ -144,6 +151,9 @@ func (all statements) mayUninstall(self, chart string, oneConfig bool) error {
 	case !dropped:
 		return fmt.Errorf("is in no controller's config, but stays as none was seen to drop it; put it back, or uninstall it with `kubectl -n %s delete chart %s`",
 			v1beta1.Namespace, chart)
+	case len(lost) > 0:
+		slices.Sort(lost)
+		return fmt.Errorf("stays for %s, whose config file had it and is now missing or empty; put the file back", strings.Join(lost, ", "))
 	}
 	return nil
 }
