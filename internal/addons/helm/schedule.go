@@ -151,7 +151,7 @@ func rivalOf(chart v1beta1.Chart, objects []v1beta1.Chart) string {
 		return fmt.Sprint(c.Status.ReleaseName == "", c.DeletionTimestamp != nil, c.CreationTimestamp.UTC().Format(time.RFC3339), c.Name)
 	}
 	for _, other := range objects {
-		if other.Namespace == v1beta1.Namespace && release(other) == release(chart) && rank(other) < rank(chart) {
+		if other.Namespace == v1beta1.Namespace && other.Name != chart.Name && release(other) == release(chart) && rank(other) < rank(chart) {
 			return other.Name
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"atoll.dev/atoll/api/helm/v1beta1"
 	k0s "atoll.dev/atoll/api/k0s/v1beta1"
 )
@@ -97,6 +99,26 @@ func TestAReleaseHasOneChart(t *testing.T) {
 		f.delete("default", "copy")
 		f.wantWarning(f.after(0))
 		f.wantHistory("app", "1:deployed")
+	})
+}
+
+func TestARenamedChartTakesNoReleaseOfAnother(t *testing.T) {
+	inCluster(t, func(f *fixture) {
+		f.save(f.ownChart("a", "first"))
+		f.save(f.ownChart("b", "second"))
+		f.wantWarning(f.lead(f.controller("c1")))
+		must(f.t, f.client.CoreV1().Secrets("apps").Delete(f.t.Context(), f.session("first").history.last().secret, metav1.DeleteOptions{}))
+		renamed := f.object("a")
+		renamed.Spec.ReleaseName, renamed.Spec.Values = "second", "a: 1"
+		f.save(renamed)
+		f.wantWarning(f.after(time.Minute), "chart kube-system/a: its release belongs to the Chart b")
+		f.wantHistory("second", "1:deployed")
+
+		renamed = f.object("a")
+		renamed.Spec.ReleaseName = "third"
+		f.save(renamed)
+		f.wantWarning(f.after(0))
+		f.wantHistory("third", "1:deployed")
 	})
 }
 

@@ -26,6 +26,8 @@ type work struct {
 	otherArchives opinions
 	// rival and waitsFor name other Charts.
 	rival, waitsFor string
+	// nextRival is the rival once this Chart has given up the release in its status.
+	nextRival string
 
 	saved   v1beta1.Status
 	secrets []string
@@ -35,6 +37,7 @@ func (t *term) newWork(chart v1beta1.Chart, objects []v1beta1.Chart, all stateme
 	w := &work{term: t, chart: chart}
 	if chart.Namespace == v1beta1.Namespace {
 		w.local, w.rival = t.archives.find(statedSource(chart.Spec)), rivalOf(chart, objects)
+		w.nextRival = rivalOf(v1beta1.Chart{ObjectMeta: chart.ObjectMeta, Spec: chart.Spec}, objects)
 		w.otherArchives = all.opinions(t.Controller, chart.Name, func(s stated) string { return s.Archive })
 	}
 	return w
@@ -179,8 +182,8 @@ func (w *work) checkPlace(ctx context.Context) error {
 		return fmt.Errorf("is installed as %s in the namespace %s, and cannot move; set that back, or remove the chart, which uninstalls it, and add it again",
 			status.ReleaseName, namespace)
 	}
-	w.chart.Status = v1beta1.Status{}
-	return nil
+	w.chart.Status, w.rival = v1beta1.Status{}, w.nextRival
+	return w.check()
 }
 
 // claim notes the release in the status. From then on, deleting the Chart uninstalls it.
