@@ -177,7 +177,9 @@ func (w *work) adopt(s *session) error {
 	if !sameValues(values, release.Config) || !statedSource(w.chart.Spec).CouldGive(name, version) {
 		return nil
 	}
-	if w.local.path != "" {
+	// A path or URL does not tell which chart it holds, so only a Chart that has installed the release is believed.
+	form := statedSource(w.chart.Spec).Form()
+	if w.local.path != "" || w.chart.Status.ReleaseName == "" && (form == k0s.ChartAtPath || form == k0s.ChartAtURL) {
 		p, err := w.parcel(s)
 		if err != nil || p.chart.Name() != name || p.chart.Metadata.Version != version {
 			return err

@@ -201,6 +201,7 @@ func TestReleasesOfOthers(t *testing.T) {
 		"the same from a path":       {"app", "a: 1", withOrder(0), "4:deployed", ""},
 		"other values":               {"app", "a: 2", withOrder(0), "4:superseded 5:deployed", ""},
 		"another version":            {"app", "a: 1", func(c *k0s.HelmChart) { remote(c); c.Version = "2.0.0" }, "4:deployed", "no repository is named"},
+		"a path that is missing":     {"db", "a: 1", func(c *k0s.HelmChart) { c.ChartName += "/none.tgz" }, "4:deployed", "no such file"},
 		"another chart":              {"db", "a: 1", withOrder(0), "4:deployed", "a release of the chart db has the name app"},
 	} {
 		t.Run(name, func(t *testing.T) {
