@@ -132,6 +132,8 @@ func (w *work) parcel(s *session) (p parcel, err error) {
 	var archive []byte
 	if w.local.path != "" {
 		archive, err = charts.ReadLocal(w.local.path)
+	} else if w.staleSecret {
+		err = errors.New("is not downloaded until the Secret with its repository's credentials is written")
 	} else if source, err = fullSource(s.ctx, s.client, w.Config, w.chart); err == nil {
 		w.secrets = append(w.secrets, source.Repository.Password)
 		archive, err = source.Fetch(s.ctx)

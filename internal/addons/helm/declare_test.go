@@ -6,11 +6,15 @@ import (
 	"path/filepath"
 	"reflect"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clienttesting "k8s.io/client-go/testing"
 
 	"atoll.dev/atoll/api/helm/v1beta1"
 	k0s "atoll.dev/atoll/api/k0s/v1beta1"
@@ -182,5 +186,26 @@ func TestASecretOfAnotherIsLeftAlone(t *testing.T) {
 		k := f.controller("c1", chart)
 		f.setVersion(filepath.Join(charts.KitDir(k.HelmHome), charts.Source{Chart: chart.ChartName}.KitName()), "1.0.0")
 		f.wantWarning(f.lead(k), "someone else has made one of that name")
+	})
+}
+
+func TestFormerCredentialsGoToNoNewRepository(t *testing.T) {
+	inCluster(t, func(f *fixture) {
+		// The missing CA ends each download before it connects.
+		from := func(host string) *Keeper {
+			return f.start(&Keeper{Controller: "c1", Config: k0s.Helm{
+				Repositories: []k0s.HelmRepository{{Name: "r", URL: "https://" + host, Username: "me", Password: "for " + host, CAFile: "/nowhere.crt"}},
+				Charts:       []k0s.HelmChart{{Name: "app", ChartName: "r/app", Namespace: "apps"}},
+			}})
+		}
+		f.wantWarning(f.lead(from("a.example")), "get the chart")
+		f.stop()
+		var mended atomic.Bool
+		f.client.PrependReactor("update", "secrets", func(clienttesting.Action) (bool, runtime.Object, error) {
+			return !mended.Load(), nil, apierrors.NewServiceUnavailable("busy")
+		})
+		f.wantWarning(f.lead(from("b.example")), "write the Secret", "is not downloaded until")
+		mended.Store(true)
+		f.wantWarning(f.after(time.Minute), "get the chart")
 	})
 }

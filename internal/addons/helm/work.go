@@ -28,6 +28,8 @@ type work struct {
 	rival, waitsFor string
 	// nextRival is the rival once this Chart has given up the release in its status.
 	nextRival string
+	// staleSecret says that the config's credentials could not be written, so the Secret may hold those of another server.
+	staleSecret bool
 
 	saved   v1beta1.Status
 	secrets []string
@@ -38,6 +40,8 @@ func (t *term) newWork(chart v1beta1.Chart, objects []v1beta1.Chart, all stateme
 	if chart.Namespace == v1beta1.Namespace {
 		w.local, w.rival = t.archives.find(statedSource(chart.Spec)), rivalOf(chart, objects)
 		w.nextRival = rivalOf(v1beta1.Chart{ObjectMeta: chart.ObjectMeta, Spec: chart.Spec}, objects)
+		kept, tried := t.secretsKept[chart.UID]
+		w.staleSecret = tried && !kept && chart.Spec.SecretRef() != nil
 		w.otherArchives = all.opinions(t.Controller, chart.Name, func(s stated) string { return s.Archive })
 	}
 	return w
