@@ -45,7 +45,11 @@ func (w *work) converge(s *session) outcome {
 	if w.waitsFor != "" {
 		return w.wait()
 	}
-	if against := w.otherArchives.against(good.archive, w.local.digest); against != "" && sameSettings {
+	others := w.otherArchives
+	if !sameSettings {
+		others = w.peerArchives
+	}
+	if against := others.against(good.archive, w.local.digest); against != "" && w.local.path != "" {
 		return outcome{waits: true, err: fmt.Errorf("stays as the archive on %s has it, which differs from %s here; give all controllers the same file", against, w.local.path)}
 	}
 	return w.deploy(s)

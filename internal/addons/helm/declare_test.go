@@ -112,6 +112,24 @@ func TestALeaderWithAnOlderArchiveDowngradesNothing(t *testing.T) {
 	})
 }
 
+func TestNewValuesBringNoOlderArchiveAlong(t *testing.T) {
+	inCluster(t, func(f *fixture) {
+		withKit := func(name, version, values string) *Keeper {
+			k := f.controller(name, f.chart("app", withValues(values)))
+			f.setVersion(filepath.Join(charts.KitDir(k.HelmHome), charts.Source{Chart: f.dir}.KitName()), version)
+			must(f.t, k.state(f.t.Context()))
+			return k
+		}
+		f.lead(withKit("c1", "2.0.0", "a: 1"))
+		f.stop()
+		c1 := withKit("c1", "2.0.0", "a: 2")
+		f.wantWarning(f.lead(withKit("c2", "1.0.0", "a: 2")), "stays as the archive on c1 has it")
+		f.wantHistory("app", "1:deployed")
+		f.wantWarning(f.lead(c1))
+		f.wantHistory("app", "1:superseded 2:deployed")
+	})
+}
+
 func TestOneConfigForAll(t *testing.T) {
 	inCluster(t, func(f *fixture) {
 		follower := func(newest bool, charts ...k0s.HelmChart) *Keeper {

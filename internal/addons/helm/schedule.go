@@ -91,7 +91,7 @@ func (t *term) schedule(ctx context.Context, objects []v1beta1.Chart, all statem
 	for _, w := range works {
 		j := t.jobs[w.chart.UID]
 		w.waitsFor = t.firstInLine(w.chart, objects)
-		surroundings := fmt.Sprint(w.waitsFor, w.otherArchives)
+		surroundings := fmt.Sprint(w.waitsFor, w.otherArchives, w.peerArchives)
 		if !j.busy() && free > 0 && (!time.Now().Before(j.due) || j.waits && j.surroundings != surroundings) {
 			free--
 			j.surroundings = surroundings

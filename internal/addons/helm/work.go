@@ -22,8 +22,8 @@ type work struct {
 	*term
 	chart v1beta1.Chart
 	local localArchive
-	// otherArchives are those of the other controllers.
-	otherArchives opinions
+	// otherArchives are those of the other controllers, and peerArchives only of those that have the Chart's settings.
+	otherArchives, peerArchives opinions
 	// rival and waitsFor name other Charts.
 	rival, waitsFor string
 	// nextRival is the rival once this Chart has given up the release in its status.
@@ -43,6 +43,12 @@ func (t *term) newWork(chart v1beta1.Chart, objects []v1beta1.Chart, all stateme
 		kept, tried := t.secretsKept[chart.UID]
 		w.staleSecret = tried && !kept && chart.Spec.SecretRef() != nil
 		w.otherArchives = all.opinions(t.Controller, chart.Name, func(s stated) string { return s.Archive })
+		w.peerArchives = all.opinions(t.Controller, chart.Name, func(s stated) string {
+			if s.Config != chart.Annotations[v1beta1.ConfigAnnotation] {
+				return ""
+			}
+			return s.Archive
+		})
 	}
 	return w
 }
