@@ -2,9 +2,11 @@ package version
 
 import (
 	"debug/buildinfo"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 )
 
 const mainPackage = "atoll.dev/atoll/cmd/atoll"
@@ -14,6 +16,8 @@ type Build struct {
 	Arch string
 	// Kubernetes is the version inside it, such as v1.37.2.
 	Kubernetes string
+	// Version is what `atoll version` prints, such as v1.37.2+atoll.0.
+	Version string
 }
 
 // Identify proves that a file is atoll. It reads what the Go linker has noted, and so works for any architecture.
@@ -36,5 +40,27 @@ func Identify(file io.ReaderAt) (Build, error) {
 			build.Kubernetes = dependency.Version
 		}
 	}
-	return build, nil
+	release, err := findRelease(file)
+	build.Version = build.Kubernetes + releaseMark + release
+	return build, err
+}
+
+// findRelease returns 0 for a file from before the stamp.
+func findRelease(file io.ReaderAt) (string, error) {
+	if program, err := elf.NewFile(file); err == nil && program.Section(".rodata") != nil {
+		section := program.Section(".rodata")
+		file = io.NewSectionReader(file, int64(section.Offset), int64(section.FileSize))
+	}
+	const step, overlap = 1 << 20, 64
+	pattern, window := regexp.MustCompile(regexp.QuoteMeta(stampKey)+`(\d{1,9});`), make([]byte, step+overlap)
+	for offset := int64(0); ; offset += step {
+		n, err := file.ReadAt(window, offset)
+		if match := pattern.FindSubmatch(window[:n]); match != nil {
+			return string(match[1]), nil
+		} else if errors.Is(err, io.EOF) {
+			return "0", nil
+		} else if err != nil {
+			return "", err
+		}
+	}
 }

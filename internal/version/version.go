@@ -2,6 +2,7 @@
 package version
 
 import (
+	"cmp"
 	"runtime/debug"
 	"strings"
 )
@@ -9,13 +10,19 @@ import (
 // Set by the linker: these programs are built apart and embedded, so the executable's build info lacks them.
 var runc, cniPlugins string
 
-// release counts atoll's releases for one Kubernetes version. The linker may override it.
-var release = "0"
+// stamp counts atoll's releases for one Kubernetes version. The linker sets it, in a form that Identify finds in the file.
+// It has no default, as the linker would leave that in the file too.
+var stamp string
 
-const unknown = "unknown"
+const (
+	stampKey = "atoll.release="
+	unknown  = "unknown"
+)
 
 // Atoll returns the Kubernetes version plus ours, such as v1.37.2+atoll.0.
-func Atoll() string { return Kubernetes() + "+atoll." + release }
+func Atoll() string {
+	return Kubernetes() + releaseMark + cmp.Or(strings.TrimSuffix(strings.TrimPrefix(stamp, stampKey), ";"), "0")
+}
 
 // Kubernetes returns the linked Kubernetes version, such as v1.37.2.
 func Kubernetes() string { return linked("k8s.io/kubernetes") }

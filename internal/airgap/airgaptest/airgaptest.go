@@ -125,5 +125,11 @@ func Executable(mainPackage, arch, kubernetes string) []byte {
 	return append(file.Bytes(), notes...)
 }
 
+// Release is Executable for a version of atoll, such as v1.37.2+atoll.1.
+func Release(arch, version string) []byte {
+	kubernetes, release, _ := strings.Cut(version, "+atoll.")
+	return append(Executable("atoll.dev/atoll/cmd/atoll", arch, kubernetes), "atoll.release="+release+";"...)
+}
+
 // Atoll is Executable for atoll.
 func Atoll(arch string) []byte { return Executable("atoll.dev/atoll/cmd/atoll", arch, "v1.37.2") }

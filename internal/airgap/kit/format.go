@@ -18,6 +18,9 @@ const (
 	checksumName = "kit.json.sha256"
 )
 
+// ImagesFile is the name of a kit's images on a node. It is one for all kits, so that a newer one's take the place of the older one's.
+const ImagesFile = "atoll-kit.tar"
+
 // Kind says what a part is.
 type Kind string
 

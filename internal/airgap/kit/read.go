@@ -116,6 +116,9 @@ func (k *Kit) Open(part Part) *io.SectionReader {
 	return io.NewSectionReader(k.file, 0, 0)
 }
 
+// Identify describes the executable of a part.
+func (k *Kit) Identify(part Part) (version.Build, error) { return version.Identify(k.Open(part)) }
+
 // Verify reads the whole kit, and names each part that is damaged or missing.
 func (k *Kit) Verify(ctx context.Context) error {
 	var problems []error
@@ -156,7 +159,7 @@ func (k *Kit) verifyPart(ctx context.Context, part Part) error {
 		return errors.New("is damaged")
 	}
 	if part.Kind == Executable {
-		if build, err := version.Identify(content); err != nil || build != (version.Build{Arch: part.Arch, Kubernetes: k.Kubernetes}) {
+		if build, err := k.Identify(part); err != nil || build.Arch != part.Arch || build.Kubernetes != k.Kubernetes {
 			return fmt.Errorf("is not atoll for %s with Kubernetes %s", part.Arch, k.Kubernetes)
 		}
 	}

@@ -20,9 +20,9 @@ import (
 // Draft is a kit that is still to be written. The order in which parts are added makes no difference.
 type Draft struct {
 	// Excluded is as in Contents.
-	Excluded   []string
-	kubernetes string
-	parts      map[string]Part
+	Excluded []string
+	build    version.Build
+	parts    map[string]Part
 	// fill writes a part. It is called twice, as the list of digests comes first.
 	fill map[string]func(io.Writer) error
 }
@@ -33,10 +33,10 @@ func (d *Draft) AddExecutable(file *io.SectionReader) (arch string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if d.kubernetes != "" && d.kubernetes != build.Kubernetes {
-		return "", fmt.Errorf("it has Kubernetes %s, and the one before it %s; give executables of one version", build.Kubernetes, d.kubernetes)
+	if d.build.Version != "" && d.build.Version != build.Version {
+		return "", fmt.Errorf("it is %s, and the one before it %s; give executables of one version", build.Version, d.build.Version)
 	}
-	d.kubernetes = build.Kubernetes
+	d.build = build
 	return build.Arch, d.add(Part{Kind: Executable, Path: "executables/linux-" + build.Arch + "/atoll", Arch: build.Arch}, func(w io.Writer) error {
 		_, err := io.Copy(w, io.NewSectionReader(file, 0, file.Size()))
 		return err
@@ -84,7 +84,7 @@ func (d *Draft) add(part Part, fill func(io.Writer) error) error {
 // Contents lists what has been added.
 func (d *Draft) Contents() Contents {
 	return Contents{
-		Format: Format, Kubernetes: d.kubernetes, Excluded: slices.Compact(slices.Sorted(slices.Values(d.Excluded))),
+		Format: Format, Kubernetes: d.build.Kubernetes, Excluded: slices.Compact(slices.Sorted(slices.Values(d.Excluded))),
 		Parts: slices.SortedFunc(maps.Values(d.parts), func(a, b Part) int { return strings.Compare(a.Path, b.Path) }),
 	}
 }
