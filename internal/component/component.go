@@ -26,6 +26,7 @@ const (
 // Parts inside the daemon or NodeServices that can be switched off.
 const (
 	Applier            = "applier-manager"
+	Autopilot          = "autopilot"
 	ControlAPI         = "control-api"
 	CoreDNS            = "coredns"
 	CSRApprover        = "csr-approver"
@@ -45,11 +46,20 @@ const (
 	Disk  = "disk"
 )
 
+// Vital lists the parts without which a daemon does not work. Whether its Node is Ready is the API's to say.
+// An older version judges a newer one's trial by these names.
+func Vital() []string {
+	return []string{
+		"startup", "join", "controller-record", "node-identity", "worker-profile", "api-connection", "image-store",
+		Etcd, Kine, APIServer, ControllerManager, Scheduler, Containerd, Kubelet, NodeServices,
+	}
+}
+
 // Optional lists what --disable-components takes. Naming a part that
 // atoll does not run is no error: it is off, as asked.
 func Optional() []string {
 	return []string{
-		Applier, "autopilot", ControlAPI, CoreDNS, CSRApprover, EndpointReconciler, Helm, Konnectivity,
+		Applier, Autopilot, ControlAPI, CoreDNS, CSRApprover, EndpointReconciler, Helm, Konnectivity,
 		ControllerManager, KubeProxy, Scheduler, MetricsServer, NetworkProvider, NodeRole, SystemRBAC,
 		"update-prober", "windows-node", WorkerConfig,
 	}

@@ -43,6 +43,8 @@ type Server struct {
 	Tracker *health.Tracker
 	// StartOver has the daemon begin anew from what is on disk.
 	StartOver func()
+	// Backup takes one, and returns its path.
+	Backup func(context.Context) (string, error)
 }
 
 // Serve answers on listener until ctx ends.
@@ -53,6 +55,14 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 		respond(w, Status{})
 		_ = http.NewResponseController(w).Flush()
 		s.StartOver()
+	})
+	mux.HandleFunc("POST "+backupPath, func(w http.ResponseWriter, r *http.Request) {
+		path, err := s.Backup(r.Context())
+		answer := backupAnswer{Path: path}
+		if err != nil {
+			answer.Error = err.Error()
+		}
+		respond(w, answer)
 	})
 	mux.HandleFunc("GET /components", func(w http.ResponseWriter, r *http.Request) {
 		count, err := strconv.Atoi(r.URL.Query().Get("maxCount"))
@@ -69,7 +79,15 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 	return nil
 }
 
-func respond[T Status | health.History](w http.ResponseWriter, answer T) {
+const backupPath = "/backup"
+
+type backupAnswer struct{ Path, Error string }
+
+type message interface {
+	Status | health.History | backupAnswer
+}
+
+func respond[T message](w http.ResponseWriter, answer T) {
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(answer)
 }
@@ -88,6 +106,15 @@ func StartOver(ctx context.Context, socket string) error {
 	return err
 }
 
+// Backup has a controller take one beside its scheduled backups, and returns its path.
+func Backup(ctx context.Context, socket string) (string, error) {
+	answer, err := ask[backupAnswer](ctx, socket, http.MethodPost, backupPath)
+	if answer.Error != "" {
+		return "", errors.New(answer.Error)
+	}
+	return answer.Path, err
+}
+
 // Components asks the daemon for each component's last probes and events.
 func Components(ctx context.Context, socket string, count int) (health.History, error) {
 	return ask[health.History](ctx, socket, http.MethodGet, "/components?maxCount="+strconv.Itoa(count))
@@ -97,11 +124,14 @@ func dial(ctx context.Context, socket string) (net.Conn, error) {
 	return (&net.Dialer{}).DialContext(ctx, "unix", socket)
 }
 
-func ask[T Status | health.History](ctx context.Context, socket, method, path string) (answer T, err error) {
+func ask[T message](ctx context.Context, socket, method, path string) (answer T, err error) {
 	client := http.Client{Timeout: 15 * time.Second, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, socket) },
 	}}
+	if path == backupPath {
+		client.Timeout = 0
+	}
 	request, err := http.NewRequestWithContext(ctx, method, "http://localhost"+path, nil)
 	if err != nil {
 		return answer, err

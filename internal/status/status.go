@@ -35,6 +35,10 @@ type Status struct {
 	// Address stands for this host in the cluster, and AddressReason says why.
 	Address       string
 	AddressReason string
+	// Executable is the file that an update replaces. It is empty if the daemon cannot be started again as it was.
+	Executable string `json:",omitempty"`
+	// OnTrial is set while the executable that this one is to replace guards it.
+	OnTrial bool `json:",omitempty"`
 	// LastBackup is the path of the newest scheduled one, if there is one.
 	LastBackup string `json:",omitempty"`
 	// Problems is empty when all is well.

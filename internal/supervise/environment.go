@@ -7,7 +7,7 @@ import (
 
 var (
 	// The join token is no child's business, and only the daemon may speak to the service manager.
-	withheld = []string{"K0S_TOKEN", "NOTIFY_SOCKET"}
+	withheld = []string{"K0S_TOKEN", "NOTIFY_SOCKET", "ATOLL_TRIAL"}
 	proxies  = []string{"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"}
 )
 

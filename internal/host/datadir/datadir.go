@@ -32,7 +32,7 @@ func (l *Lock) Release() {
 }
 
 // Claim makes the data and run directories, locks them and marks them as atoll's.
-// It writes nothing into a data directory that it refuses.
+// It writes nothing into a data directory that it refuses, and leaves an older format to Migrate.
 func Claim(p layout.Paths) (*Lock, error) {
 	if _, err := Inspect(p); err != nil {
 		return nil, err
@@ -88,7 +88,7 @@ func (l *Lock) BeginRestore(p layout.Paths, check func() error) error {
 	if err := check(); err != nil {
 		return err
 	}
-	if err := errors.Join(durable.MkdirAll(p.Data, dirMode), writeFormat(p)); err != nil {
+	if err := errors.Join(durable.MkdirAll(p.Data, dirMode), writeFormat(p, firstFormat)); err != nil {
 		return err
 	}
 	return durable.WriteFile(p.RestoreUnfinished(), []byte("Run `atoll restore` again.\n"), 0o644)
@@ -133,7 +133,7 @@ func mark(p layout.Paths) error {
 	if HalfRestored(p) {
 		return fmt.Errorf("a restore into %s did not finish; run `atoll restore` again, or `atoll reset` to give it up", p.Data)
 	}
-	if err := writeFormat(p); err != nil {
+	if err := writeFormat(p, storedFormat(p)); err != nil {
 		return err
 	}
 	return durable.WriteFile(RunOwnerFile(p), []byte(p.Data), 0o644)

@@ -10,12 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"atoll.dev/atoll/internal/host/durable"
 	"atoll.dev/atoll/internal/host/layout"
 )
-
-// Format is the version of the data directory's layout that this executable writes.
-const Format = 1
 
 // ErrForeign means that a data directory holds a node's state that atoll did not write.
 var ErrForeign = errors.New("atoll did not write this data directory")
@@ -41,25 +37,19 @@ func Inspect(p layout.Paths) (claimed bool, err error) {
 }
 
 func checkFormat(p layout.Paths, content string) error {
-	// A power cut can leave a file empty, or filled with zeros.
-	content = strings.Trim(content, "\x00 \t\r\n")
-	if content == "" {
+	if content = trimFormat(content); content == "" {
 		return nil
 	}
 	version, err := strconv.Atoi(content)
 	if err != nil || version < 1 {
 		return fmt.Errorf("%s is damaged: it holds %.20q and not a format version; if no newer atoll has run here, write %d into it",
-			p.FormatFile(), content, Format)
+			p.FormatFile(), content, firstFormat)
 	}
-	if version > Format {
+	if version > Format() {
 		return fmt.Errorf("%s has format %d, and this atoll knows formats up to %d; use the newer atoll that wrote it",
-			p.Data, version, Format)
+			p.Data, version, Format())
 	}
 	return nil
-}
-
-func writeFormat(p layout.Paths) error {
-	return durable.WriteFile(p.FormatFile(), []byte(strconv.Itoa(Format)+"\n"), 0o644)
 }
 
 func refuseForeignState(p layout.Paths) error {

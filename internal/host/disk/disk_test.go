@@ -42,6 +42,16 @@ func TestCheckRoomLeavesTwiceTheReserve(t *testing.T) {
 	})
 }
 
+func TestCheckEvictionKeepsADiskAboveTheLimit(t *testing.T) {
+	hosttest.Isolated(t, func() {
+		dir := mount(t, "disk", "tmpfs", 20<<20)
+		must(t, CheckEviction(dir, 17<<20))
+		hosttest.WantError(t, CheckEviction(dir, 18<<20+1), "pods are evicted", "free 2 MiB")
+		hosttest.Write(t, dir+"/file", string(make([]byte, 18<<20)))
+		must(t, CheckEviction(dir, 1<<20))
+	})
+}
+
 func TestSame(t *testing.T) {
 	hosttest.Isolated(t, func() {
 		other := mount(t, "other", "tmpfs", 1<<20)
