@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/autopilot/order"
 	"atoll.dev/atoll/internal/cmdline"
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/node"
@@ -66,6 +67,7 @@ func (f *controllerFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.own.DynamicConfig, "enable-dynamic-config", false, "keep the cluster-wide settings in the cluster, where the config file only seeds them")
 	flags.BoolVar(&f.own.InitOnly, "init-only", false, "make the keys and certificates, then exit")
 	flags.StringSliceVar((*[]string)(&f.own.Disabled), "disable-components", nil, "parts not to run, out of "+strings.Join(component.Optional(), ", "))
+	flags.StringSliceVar(&f.own.ExcludeFromPlans, "exclude-from-plans", nil, "kinds of host that no plan of autopilot may name, out of controller and worker")
 	flags.StringVar(&f.managerArgs, "kube-controller-manager-extra-args", "", "more flags for the controller manager, in one string")
 	flags.DurationVar(&f.own.APIServerStopTimeout, "api-server-stop-timeout", 20*time.Second, "how long the API server may take to stop")
 	for _, refused := range refusedFlags {
@@ -97,6 +99,13 @@ func (f *controllerFlags) flagOptions(cmd *cobra.Command, log *slog.Logger) (nod
 	}
 	if err := o.Disabled.Validate(); err != nil {
 		problems = append(problems, fmt.Errorf("--disable-components: %w", err))
+	}
+	for _, kind := range o.ExcludeFromPlans {
+		if kind != order.Controllers && kind != order.Workers {
+			problems = append(problems, fmt.Errorf("--exclude-from-plans: %q is neither %s nor %s", kind, order.Controllers, order.Workers))
+		} else if o.Disabled.Has(component.Autopilot) {
+			log.Warn("--exclude-from-plans has no effect on a controller whose autopilot is disabled")
+		}
 	}
 	var err error
 	if o.ControllerManagerArgs, err = cmdline.Split(f.managerArgs); err != nil {

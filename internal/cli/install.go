@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"atoll.dev/atoll/internal/host/layout"
 	"atoll.dev/atoll/internal/host/service"
 	"atoll.dev/atoll/internal/pki/token"
+	"atoll.dev/atoll/internal/swap"
 )
 
 func newInstall(logs *logFlags) *cobra.Command {
@@ -58,7 +58,7 @@ func newInstallRole(logs *logFlags, role token.Role) (*cobra.Command, *installFl
 func (f *installFlags) definition(cmd *cobra.Command, args []string, log *slog.Logger) (service.Definition, error) {
 	var d service.Definition
 	var executableErr, argsErr, environmentErr error
-	d.Executable, executableErr = ownPath()
+	d.Executable, executableErr = swap.StartedBy()
 	d.Args, argsErr = storedArgs(cmd, filepath.Abs)
 	d.Environment, environmentErr = f.daemonEnvironment(args)
 	if err := errors.Join(executableErr, argsErr, environmentErr, f.check(cmd, args, log), d.Check()); err != nil {
@@ -116,18 +116,6 @@ func (f *installFlags) daemonEnvironment(args []string) ([]string, error) {
 		pairs = append(pairs, tokenVariable+"="+tokens[0])
 	}
 	return pairs, errors.Join(problems...)
-}
-
-// ownPath is the path that this program was started by. It follows no link, since that may be what an upgrade changes.
-func ownPath() (string, error) {
-	if path, err := exec.LookPath(os.Args[0]); err == nil {
-		named, namedErr := os.Stat(path)
-		running, runningErr := os.Stat("/proc/self/exe")
-		if namedErr == nil && runningErr == nil && os.SameFile(named, running) {
-			return filepath.Abs(path)
-		}
-	}
-	return os.Executable()
 }
 
 func (f *installFlags) install(cmd *cobra.Command, d service.Definition) error {

@@ -42,10 +42,14 @@ func newReset(logs *logFlags) *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("--cri-socket: %w", err)
 			}
-			return reset.Run(cmd.Context(), reset.Options{
+			if err := reset.Run(cmd.Context(), reset.Options{
 				Paths: paths, CRISocket: socket, Service: own, Log: log, PurgeBackups: purgeBackups, PurgeVolumes: purgeVolumes,
 				CleanKubeProxy: func(ctx context.Context) error { return worker.CleanKubeProxy(ctx, paths.Run) },
-			})
+			}); err != nil || own == nil {
+				return err
+			}
+			// It would be tried in whichever cluster the host joins next.
+			return withdrawTrial()
 		},
 	}
 	dirs.register(cmd.Flags())

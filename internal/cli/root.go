@@ -73,7 +73,7 @@ func newRoot(tools Tools, stdout io.Writer) *cobra.Command {
 	root.AddCommand(
 		newController(logs), newWorker(logs), newToken(), newKubeconfig(), newConfig(), newStatus(), newSysinfo(),
 		newReset(logs), newVersion(), newKubectl(tools), newCtr(tools), labcmd.New(), newAgent(), newCerts(), newSupportBundle(),
-		clustercmd.New(NormalInstallArgs), airgapcmd.New(),
+		clustercmd.New(NormalInstallArgs), airgapcmd.New(), newUpdate(logs),
 	)
 	root.AddCommand(slices.Concat(serviceCommands(logs), backupCommands(tools, logs), etcdCommands(), formerConfigNames())...)
 	// The completion commands take their output when they are made.

@@ -48,6 +48,8 @@ type Options struct {
 	APIServerStopTimeout  time.Duration
 	// Backups serves the nodes that keep copies.
 	Backups nodeapi.Backups
+	// TakeBackup takes one before an update, and returns its path.
+	TakeBackup func(context.Context) (string, error)
 }
 
 // Plane is this host's control plane.

@@ -155,6 +155,7 @@ func (s *parts) startLeader(_ context.Context, p *Plane, g *supervise.Group) (*s
 			func(g *supervise.Group) { p.leadPolicies(g, s.nodes) },
 			func(g *supervise.Group) { p.leadVolumes(g, s.nodes) },
 			func(g *supervise.Group) { p.leadLoadBalancers(g, s.nodes) },
+			func(g *supervise.Group) { p.leadUpdates(g, s.nodes) },
 		},
 	}.Start(g)
 	return nil, nil

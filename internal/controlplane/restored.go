@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/autopilot"
 	"atoll.dev/atoll/internal/backup"
 	"atoll.dev/atoll/internal/backup/adopt"
 	"atoll.dev/atoll/internal/component"
@@ -28,6 +29,7 @@ type Restoration struct {
 	ReplaceControllers bool `json:"replaceControllers,omitempty"`
 	EncryptSecrets     bool `json:"encryptSecrets,omitempty"`
 	SpareVolumes       bool `json:"spareVolumes,omitempty"`
+	StopUpdate         bool `json:"stopUpdate,omitempty"`
 }
 
 // RecordRestore makes a data directory that of a controller of the backup's cluster. The controller takes its name at its first start.
@@ -37,7 +39,7 @@ func RecordRestore(paths layout.Paths, s backup.Summary) error {
 	shape := joinapi.Shape{Storage: s.StorageKind(), PodCIDR: pods.Masked().String(), ServiceCIDR: services.Masked().String(), DualStack: s.Network.DualStack}
 	fromK0s := s.Format == 0
 	return record{ClusterID: s.ClusterID, Shape: shape, Restored: &Restoration{
-		Archive: s.Digest, RetireK0s: fromK0s, EncryptSecrets: fromK0s, SpareVolumes: s.HasDatastore,
+		Archive: s.Digest, RetireK0s: fromK0s, EncryptSecrets: fromK0s, SpareVolumes: s.HasDatastore, StopUpdate: s.HasDatastore && !fromK0s,
 		// A database server may still be in use by the other controllers.
 		ReplaceControllers: s.HasDatastore || fromK0s,
 	}}.save(paths)
@@ -100,6 +102,7 @@ func (p *Plane) finishRestore(ctx context.Context, g *supervise.Group) error {
 		{&todo.RetireK0s, func(ctx context.Context) error { return cluster.RetireK0s(ctx, p.builtIn()) }},
 		{&todo.ReplaceControllers, func(ctx context.Context) error { return cluster.ReplaceControllers(ctx, p.Name()) }},
 		{&todo.SpareVolumes, func(ctx context.Context) error { return localvolume.SpareAfterRestore(ctx, p.client) }},
+		{&todo.StopUpdate, func(ctx context.Context) error { return autopilot.StopAfterRestore(ctx, p.api()) }},
 	} {
 		if !*step.due {
 			continue

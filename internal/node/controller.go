@@ -40,6 +40,7 @@ type ControllerOptions struct {
 	InitOnly bool
 
 	Disabled              component.Disabled
+	ExcludeFromPlans      []string
 	ControllerManagerArgs []string
 	APIServerStopTimeout  time.Duration
 }
@@ -53,8 +54,14 @@ func RunController(ctx context.Context, o Options, c ControllerOptions) error {
 	if names := profile.Names(c.Config.Spec.WorkerProfiles); c.runsPods() && !c.DynamicConfig && !slices.Contains(names, o.Worker.Profile) {
 		return worker.UnknownProfile(o.Worker.Profile, names)
 	}
-	checks := preflight.Options{Controller: true, Worker: c.runsPods(), PodPrefix: c.Config.Spec.Network.PodPrefix()}
-	return run(ctx, o, checks, func(ctx context.Context, d *daemon) error { return d.startController(ctx, c) })
+	o.Unrepeatable = c.ConfigPath == "-" || c.InitOnly
+	return run(ctx, o, role{
+		checks: preflight.Options{Controller: true, Worker: c.runsPods(), PodPrefix: c.Config.Spec.Network.PodPrefix()},
+		start:  func(ctx context.Context, d *daemon) error { return d.startController(ctx, c) },
+		inReach: func(ctx context.Context) bool {
+			return controlplane.CouldServe(ctx, o.Worker.Paths, c.Config.Spec.Storage)
+		},
+	})
 }
 
 func (d *daemon) startController(ctx context.Context, c ControllerOptions) error {
@@ -78,6 +85,7 @@ func (d *daemon) startController(ctx context.Context, c ControllerOptions) error
 	plane, err := controlplane.Prepare(ctx, d.group, controlplane.Options{
 		Paths: d.Worker.Paths, Config: c.Config, Hostname: d.hostname, Token: d.Token, Single: c.Single, Disabled: c.Disabled, DynamicConfig: c.DynamicConfig,
 		LogLevels: d.Worker.LogLevels, ControllerManagerArgs: c.ControllerManagerArgs, APIServerStopTimeout: c.APIServerStopTimeout, Backups: backups,
+		TakeBackup: d.takeBackup,
 	})
 	if err != nil {
 		return err
@@ -95,8 +103,20 @@ func (d *daemon) startController(ctx context.Context, c ControllerOptions) error
 	if err != nil {
 		return err
 	}
-	d.backups.Store(backups)
-	return backups.Start(d.group, plane)
+	if err := backups.Start(d.group, plane); err != nil {
+		return err
+	}
+	if d.backups.Store(backups); !c.Disabled.Has(component.Autopilot) {
+		d.obeyAsController(plane, c)
+	}
+	return nil
+}
+
+func (d *daemon) takeBackup(ctx context.Context) (string, error) {
+	if backups := d.backups.Load(); backups != nil {
+		return backups.TakeNow(ctx)
+	}
+	return "", errors.New("no controller has started on this host yet")
 }
 
 // controllerAddress returns the host's own address. spec.api.address may be another's that forwards to it.

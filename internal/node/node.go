@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"sync/atomic"
 	"syscall"
 
@@ -20,6 +19,7 @@ import (
 	"atoll.dev/atoll/internal/pki/token"
 	"atoll.dev/atoll/internal/status"
 	"atoll.dev/atoll/internal/supervise"
+	"atoll.dev/atoll/internal/swap"
 	"atoll.dev/atoll/internal/version"
 	"atoll.dev/atoll/internal/worker"
 )
@@ -35,6 +35,8 @@ type Options struct {
 	IgnorePreflight bool
 	// MetricsAddress is the host:port of the daemon's metrics. Without one they are not served.
 	MetricsAddress string
+	// Unrepeatable says that the same command line would not start the same daemon again.
+	Unrepeatable bool
 }
 
 // The start sequence as a whole is a component, so that `status` never calls a half-started node healthy.
@@ -52,28 +54,51 @@ type daemon struct {
 	backups atomic.Pointer[schedule.Scheduler]
 }
 
-// run claims the host, calls start, and keeps what that started running until ctx ends.
-func run(ctx context.Context, o Options, checks preflight.Options, start func(context.Context, *daemon) error) error {
+// role is what differs between a controller and a worker.
+type role struct {
+	checks preflight.Options
+	start  func(context.Context, *daemon) error
+	// inReach reports whether a daemon that works would have an API.
+	inReach func(context.Context) bool
+}
+
+// run claims the host, starts the role, and keeps it running until ctx ends.
+func run(ctx context.Context, o Options, r role) error {
 	// Children inherit it, and under a stricter one containerd unpacks images that only root can enter.
 	syscall.Umask(0o022)
 	paths := o.Worker.Paths
-	host := &daemon{Options: o}
-	checks.DataDir = paths.Data
-	if err := errors.Join(host.readNames(checks.Worker), host.preflight(checks)); err != nil {
+	host := &daemon{Options: o, status: status.Status{Version: version.Atoll(), Args: o.Args, Workloads: r.checks.Worker, K0sVars: status.NewVars(paths)}}
+	r.checks.DataDir = paths.Data
+	if err := errors.Join(host.readNames(r.checks.Worker), host.preflight(r.checks), o.identify(&host.status)); err != nil {
 		return err
 	}
 	lock, err := datadir.Claim(paths)
 	if err != nil {
 		return err
 	}
-	defer lock.Release()
+	defer func() { lock.Release() }()
 
 	for {
-		d := &daemon{Options: o, names: host.names, status: status.Status{
-			Version: version.Atoll(), Pid: os.Getpid(), Args: o.Args, Workloads: checks.Worker, K0sVars: status.NewVars(paths),
-		}}
+		if executable := swap.Executable(host.status.Executable); executable != "" && !host.status.OnTrial && executable.Unsettled() {
+			lock.Release()
+			if err := o.guard(ctx, executable, r.inReach); err != nil || ctx.Err() != nil {
+				return err
+			}
+			again, err := datadir.Claim(paths)
+			if err != nil {
+				return err
+			}
+			lock = again
+		}
+		// Until the trial is over, the old executable must be able to take the data back.
+		if !host.status.OnTrial {
+			if err := lock.Migrate(paths); err != nil {
+				return err
+			}
+		}
+		d := &daemon{Options: o, names: host.names, status: host.status}
 		d.status.K0sVars.InvocationID = rand.Text()
-		if err = d.run(ctx, start); !errors.Is(err, supervise.ErrStartOver) {
+		if err = d.run(ctx, r.start); !errors.Is(err, supervise.ErrStartOver) {
 			return err
 		}
 		o.Log.Warn(err.Error())
@@ -94,6 +119,7 @@ func (d *daemon) run(ctx context.Context, start func(context.Context, *daemon) e
 	d.group.Health.Expect(startupComponent)
 	d.watchClock(clock.Read)
 	d.watchDisks()
+	d.watchUpdate()
 	err := start(work, d)
 	if err != nil && errors.Is(context.Cause(work), supervise.ErrStartOver) {
 		err = context.Cause(work)

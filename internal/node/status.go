@@ -17,7 +17,9 @@ func (d *daemon) serveStatus(ctx context.Context) error {
 		return err
 	}
 	d.group.Go(func(ctx context.Context) {
-		server := status.Server{Current: d.currentStatus, Tracker: d.group.Health, StartOver: func() { d.group.StartOver("a command asked for it") }}
+		server := status.Server{
+			Current: d.currentStatus, Tracker: d.group.Health, Backup: d.takeBackup, StartOver: func() { d.group.StartOver("a command asked for it") },
+		}
 		if err := server.Serve(ctx, listener); err != nil {
 			d.group.Fail(err)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"atoll.dev/atoll/internal/host/address"
 	"atoll.dev/atoll/internal/host/preflight"
@@ -14,6 +15,7 @@ import (
 
 func (d *daemon) startWorker(ctx context.Context, w *worker.Worker, m worker.Membership) error {
 	m.SecondAddress = d.secondIP
+	started := time.Now()
 	err := w.Start(ctx, d.group, m)
 	// A token that names its controller by a host name does not tell the cluster's family. The choice is remembered.
 	if wrong, ok := errors.AsType[worker.FamilyError](err); ok {
@@ -25,12 +27,14 @@ func (d *daemon) startWorker(ctx context.Context, w *worker.Worker, m worker.Mem
 		return err
 	}
 	d.running.Store(w)
+	d.reportNode(w, started)
 	return nil
 }
 
 // RunWorker runs a worker until ctx ends.
 func RunWorker(ctx context.Context, o Options) error {
-	return run(ctx, o, preflight.Options{Worker: true}, func(ctx context.Context, d *daemon) error {
+	inReach := func(ctx context.Context) bool { return worker.APIInReach(ctx, o.Worker.Paths) }
+	return run(ctx, o, role{checks: preflight.Options{Worker: true}, inReach: inReach, start: func(ctx context.Context, d *daemon) error {
 		entry, err := worker.PlanEntry(o.Worker.Paths, d.hostname, d.nameOverride, o.Token)
 		if err != nil {
 			return err
@@ -51,6 +55,10 @@ func RunWorker(ctx context.Context, o Options) error {
 		if err != nil {
 			return err
 		}
-		return d.startWorker(ctx, w, worker.Membership{Identity: identity, Address: addr})
-	})
+		if err := d.startWorker(ctx, w, worker.Membership{Identity: identity, Address: addr}); err != nil {
+			return err
+		}
+		d.obeyAsWorker(w)
+		return nil
+	}})
 }

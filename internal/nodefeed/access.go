@@ -17,10 +17,10 @@ import (
 const (
 	accessLabel = "atoll.dev/feed-access"
 	// accessVersion changes with the list of topics, so that older Roles are written again.
-	accessVersion = "1"
+	accessVersion = "2"
 )
 
-var topics = []Topic{Policy, Volumes}
+var topics = []Topic{Policy, Volumes, Update}
 
 // GrantAccess lets each of the nodes read its own feeds, and takes that from all others.
 func GrantAccess(ctx context.Context, client kubernetes.Interface, nodes []string) error {

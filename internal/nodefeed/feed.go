@@ -27,6 +27,9 @@ type Topic string
 const (
 	Policy  Topic = "policy"
 	Volumes Topic = "volumes"
+	Update  Topic = "update"
+	// ControllerUpdate goes by the names of controllers, and no node may read it.
+	ControllerUpdate Topic = "controller-update"
 )
 
 const (

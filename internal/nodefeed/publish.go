@@ -4,11 +4,9 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 	metav1apply "k8s.io/client-go/applyconfigurations/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
@@ -42,16 +40,5 @@ func (p Publisher[T]) Publish(ctx context.Context, node *corev1.Node, content T)
 			return nil
 		}
 	}
-	packed, err := pack(data)
-	if err != nil {
-		return err
-	}
-	cm := corev1apply.ConfigMap(name, metav1.NamespaceSystem).
-		WithLabels(map[string]string{Label: string(p.topic)}).
-		WithOwnerReferences(metav1apply.OwnerReference().WithAPIVersion("v1").WithKind("Node").WithName(node.Name).WithUID(node.UID)).
-		WithBinaryData(map[string][]byte{dataKey: packed})
-	if _, err := p.client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Apply(ctx, cm, applyOptions); err != nil {
-		return fmt.Errorf("write the ConfigMap %s/%s: %w", metav1.NamespaceSystem, name, err)
-	}
-	return nil
+	return store(ctx, p.client, p.topic, node.Name, data, metav1apply.OwnerReference().WithAPIVersion("v1").WithKind("Node").WithName(node.Name).WithUID(node.UID))
 }

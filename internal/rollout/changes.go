@@ -31,7 +31,7 @@ func executableChange(h *HostFacts) Change {
 	if e.Installed.Exists {
 		change.Lines = append(change.Lines, fmt.Sprintf("- %s, sha256 %.12s", cmp.Or(h.Installed.Version, "another program"), e.Installed.Digest))
 	}
-	change.Lines = append(change.Lines, fmt.Sprintf("+ %s, sha256 %.12s", e.Kubernetes, e.Content.Digest()))
+	change.Lines = append(change.Lines, fmt.Sprintf("+ %s, sha256 %.12s", e.Version, e.Content.Digest()))
 	return change
 }
 

@@ -6,8 +6,6 @@ import (
 	"path"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/util/version"
-
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
 	"atoll.dev/atoll/api/yamldoc"
 )
@@ -61,13 +59,7 @@ func (p *planner) checkChanges(h *HostPlan) {
 			p.add(problem(h.HostFacts, "privateAddress", "the other controllers know it at %s, so it cannot move to %s; %s", have.Address, h.Address, rejoin))
 		}
 	}
-	next := have.Version
-	if h.Upload {
-		next = h.Executable.Kubernetes
-	}
-	if !p.options.AllowDowngrade {
-		p.checkVersion(h, h.formerVersion(), next)
-	}
+	p.checkVersions(h)
 }
 
 // wrongVersion compares an executable's own word with the version that the file names.
@@ -95,21 +87,4 @@ func (p *planner) checkShape(have Shape, owner string) {
 				Message: fmt.Sprintf("%s has the %s %s, which cannot become %s; set it back", owner, field.path, field.have, field.want)})
 		}
 	}
-}
-
-func (p *planner) checkVersion(h *HostPlan, from, to string) {
-	have, haveErr := version.ParseSemantic(from)
-	want, wantErr := version.ParseSemantic(to)
-	fault := &Problem{Host: h.Label(), Field: executableField(h.Host)}
-	switch {
-	case haveErr != nil || wantErr != nil:
-		return
-	case want.LessThan(have):
-		fault.Message = fmt.Sprintf("it runs %s, and the executable is the older %s; use one that is at least as new", from, to)
-	case want.Major() != have.Major() || want.Minor() > have.Minor()+1:
-		fault.Message = fmt.Sprintf("it runs %s, and %s would skip a Kubernetes release; go through each minor version", from, to)
-	default:
-		return
-	}
-	p.add(fault)
 }

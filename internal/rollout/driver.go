@@ -34,6 +34,9 @@ type Driver interface {
 	NodeKeys(context.Context, *kube.Client) (map[string]string, error)
 	Admit(context.Context, *kube.Client, Installation) error
 
+	// Updating says how far an update is that the cluster carries out by itself. It is empty while there is none.
+	Updating(context.Context, *kube.Client) (string, error)
+
 	// On returns the distribution on one host.
 	On(*remote.Host, v1beta1.Host) Node
 }
@@ -60,6 +63,10 @@ type Node interface {
 	Stop(context.Context) error
 	// Await returns once the daemon works, with its lesser troubles, or else with the reason why it does not.
 	Await(ctx context.Context, limit time.Duration) (troubles []string, err error)
+	// Try has the running daemon replace its executable by a staged one. If it has returned to the old one, rejection says why.
+	Try(ctx context.Context, staged string, limit time.Duration) (rejection string, err error)
+	// CallOffTrial leaves the host with the executable that it had before the trial.
+	CallOffTrial(context.Context) error
 	// Hold keeps pods from being stopped until release, and at most for limit.
 	Hold(ctx context.Context, limit time.Duration) (release func(), err error)
 	// Repoint tells a worker of a controller that it does not know.
@@ -81,14 +88,16 @@ type Controller interface {
 	// Migrate has the next start move the objects to the datastore of the config that it then finds.
 	Migrate(context.Context) error
 	Backup(ctx context.Context, archive io.Writer, withImages bool) (warnings []string, err error)
+	// BackUpInPlace leaves a backup on the host, and returns its path.
+	BackUpInPlace(context.Context) (string, error)
 	Restore(ctx context.Context, archive io.Reader) (warnings []string, err error)
 }
 
 // Build describes an executable.
 type Build struct {
 	Arch string
-	// Kubernetes is the version inside it, such as v1.37.2.
-	Kubernetes string
+	// Version is what the executable calls itself.
+	Version string
 }
 
 // Settings are the parts of a cluster's config that bear on a rollout.
@@ -146,6 +155,8 @@ type Installation struct {
 	Foreign string
 	// Version is that of an executable that works there, if there is one. RunningVersion is the daemon's.
 	Version, RunningVersion string
+	// Guards is set if the daemon can try a new executable and return to its own, and OnTrial from the proposal to the verdict.
+	Guards, OnTrial bool
 
 	// Service says whether Setup is that of an installed service.
 	Service, Enabled, Running bool

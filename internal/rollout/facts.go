@@ -126,6 +126,10 @@ type ClusterFacts struct {
 	StaleManifests []*unstructured.Unstructured
 	// LiveConfigDiffers is set if the config in the API is not the file's.
 	LiveConfigDiffers bool
+	// RemovedInUse names the APIs that are in use, and that the controllers' next version lacks.
+	RemovedInUse []string
+	// Updating is as the driver says.
+	Updating string
 }
 
 func (c *ClusterFacts) node(name string) (kube.Node, bool) {

@@ -49,7 +49,7 @@ func declare(t *testing.T, hosts ...string) *site {
 	for i, declared := range file.Cluster.Spec.Hosts {
 		h := &HostFacts{Host: declared, Reach: map[netip.AddrPort]Reach{}, Machine: machine.Facts{Kernel: "Linux", Arch: "amd64", Hostname: "debian", Init: "systemd"}}
 		if !h.Reset {
-			h.Executable = Executable{Build: Build{Arch: "amd64", Kubernetes: "v1.37.2"}, Content: executable}
+			h.Executable = Executable{Build: Build{Arch: "amd64", Version: "v1.37.2+atoll.0"}, Content: executable}
 		}
 		addAddress(h, "eth0", "10.0.2.15/24").DefaultRoute = true
 		addAddress(h, "eth1", fmt.Sprintf("192.0.2.%d/24", i+1))

@@ -13,8 +13,7 @@ import (
 	"atoll.dev/atoll/internal/remote"
 )
 
-// kitImages has one name for all kits, so that a newer one's images take the place of the older one's.
-func (h *HostFacts) kitImages() string { return path.Join(h.DataDir, "images", "atoll-kit.tar") }
+func (h *HostFacts) kitImages() string { return path.Join(h.DataDir, "images", kit.ImagesFile) }
 
 func (h *HostFacts) kitCharts() string { return charts.KitDir(path.Join(h.DataDir, "helmhome")) }
 
@@ -34,9 +33,9 @@ func (s *session) gatherKitExecutable(h *HostFacts) error {
 	if !found {
 		return s.kitLacks(h)
 	}
-	h.Executable.Build = Build{Arch: part.Arch, Kubernetes: s.Kit.Kubernetes}
-	h.Executable.Content = s.sources.fromKit(s.Kit, part)
-	return nil
+	build, err := s.Kit.Identify(part)
+	h.Executable.Build, h.Executable.Content = Build{Arch: part.Arch, Version: build.Version}, s.sources.fromKit(s.Kit, part)
+	return err
 }
 
 func (s *session) kitLacks(h *HostFacts) error {

@@ -43,7 +43,7 @@ func (s *session) observe(ctx context.Context) (*Facts, error) {
 	wait.Go(func() { s.observeReach(ctx, f) })
 	defer wait.Wait()
 	if serving := filter(f.Hosts, func(h *HostFacts) bool { return h.Serves }); len(serving) > 0 {
-		f.Cluster, err = s.observeCluster(ctx, serving[0], f.Config)
+		f.Cluster, err = s.observeCluster(ctx, serving[0], f)
 		return f, onHost(serving[0], err)
 	}
 	return f, nil
@@ -195,7 +195,7 @@ func dial(ctx context.Context, from *remote.Host, target string) Reach {
 	return Untried
 }
 
-func (s *session) observeCluster(ctx context.Context, controller *HostFacts, config []byte) (*ClusterFacts, error) {
+func (s *session) observeCluster(ctx context.Context, controller *HostFacts, f *Facts) (*ClusterFacts, error) {
 	l, c := s.link(controller), &ClusterFacts{}
 	api, err := l.client(ctx)
 	if err != nil {
@@ -213,6 +213,14 @@ func (s *session) observeCluster(ctx context.Context, controller *HostFacts, con
 	if c.NodeKeys, err = s.Driver.NodeKeys(ctx, api); err != nil {
 		return nil, err
 	}
+	if c.Updating, err = s.Driver.Updating(ctx, api); err != nil {
+		return nil, err
+	}
+	if minor := f.newMinor(); minor > 0 {
+		if c.RemovedInUse, err = api.RemovedInUse(ctx, minor); err != nil {
+			return nil, err
+		}
+	}
 	if c.Applied, err = api.Applied(ctx); err != nil && !errors.Is(err, kube.ErrDamaged) {
 		return nil, err
 	}
@@ -222,7 +230,7 @@ func (s *session) observeCluster(ctx context.Context, controller *HostFacts, con
 		}
 	}
 	if declaresLiveConfig(s.File) {
-		c.LiveConfigDiffers, err = s.Driver.LiveConfigDiffers(ctx, api, config)
+		c.LiveConfigDiffers, err = s.Driver.LiveConfigDiffers(ctx, api, f.Config)
 		return c, err
 	}
 	return c, nil

@@ -68,6 +68,8 @@ type HostPlan struct {
 	Send   []File
 	// Drain is set if the pods are to leave before the daemon stops.
 	Drain bool
+	// Trial is set if the old executable is to guard the new one, and Reconfigure if one more restart must follow that.
+	Trial, Reconfigure bool
 	// Migrate is set on a lone controller whose objects move to a datastore that others can join.
 	Migrate bool
 	// Repoint is set on a worker that knows none of the controllers.
@@ -80,6 +82,8 @@ type HostPlan struct {
 
 	// awaited is set once a run has seen its node Ready, and said so.
 	awaited bool
+	// unfinished is set if an earlier run was cut off on this host.
+	unfinished bool
 }
 
 // Change is one difference between a host and the file.
@@ -142,6 +146,7 @@ func NewPlan(file *clusterfile.File, facts *Facts, driver Driver, options Option
 	p.checkNames()
 	p.checkClocks()
 	p.checkSpareVote()
+	p.checkUpdate()
 	p.checkVolumes()
 	for _, h := range p.hosts(func(h *HostPlan) bool { return h.staying() || h.Upload || h.Unreadable != nil }) {
 		p.checkMachine(h)

@@ -157,22 +157,31 @@ func (p *planner) planMember(h *HostPlan, restart bool) {
 		h.Migrate, restart = true, true
 		h.change("move the objects from %s to %s; there is no way back", from, p.facts.Settings.Storage)
 	}
+	upgrades := h.Upload && h.Installed.Running && (h.Serves || !h.IsController())
+	// A host on trial may be down because of this very file, which must then not replace the good one unguarded.
+	h.Trial = (upgrades && h.Installed.Guards || h.Upload && h.Installed.OnTrial) && h.Installed.Setup.Executable == h.K0sInstallPath
+	h.unfinished = h.Record.Pending != nil
+	h.Reconfigure = restart || h.unfinished
 	switch {
-	case h.Upload && h.Installed.Running && (h.Serves || !h.IsController()):
+	case upgrades:
 		h.Action = Upgrade
-		// A drain is of use only if the pods have somewhere to go.
-		h.Drain = p.file.Cluster.Spec.Options.Drain.Enabled && node.Ready &&
-			slices.ContainsFunc(p.facts.Cluster.Nodes, func(other kube.Node) bool { return other.Name != node.Name && other.TakesPods() })
-		if h.Drain {
+		if h.Drain = p.file.Cluster.Spec.Options.Drain.Enabled && registered && node.WorthDraining(p.facts.Cluster.Nodes); h.Drain {
 			h.change("drain the node")
 		}
-		h.change("restart the service")
+		if h.Trial {
+			h.change("restart the service, which returns to the old executable unless the new one gets healthy")
+		} else {
+			h.change("restart the service")
+		}
 	case !h.Installed.Running:
 		h.Action = Start
 		h.change("start the service")
 	case h.IsController() && !h.Serves:
 		h.Action = Start
 		h.change("restart the service, as its API does not answer")
+	case h.Installed.OnTrial:
+		h.Action = Restart
+		h.change("call off the trial of %s, and restart the service", h.Installed.RunningVersion)
 	case restart:
 		h.Action = Restart
 		h.change("restart the service; pods keep running")
@@ -200,6 +209,9 @@ func (h *HostFacts) formerMarks() kube.Marks {
 func (h *HostFacts) formerVersion() string {
 	if h.Record.Pending != nil && h.Record.Pending.Version != "" {
 		return h.Record.Pending.Version
+	}
+	if h.Installed.OnTrial {
+		return h.Installed.Version
 	}
 	return cmp.Or(h.Installed.RunningVersion, h.Installed.Version)
 }

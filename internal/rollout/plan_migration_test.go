@@ -40,7 +40,7 @@ func TestHowASingleHostGrows(t *testing.T) {
 		migrates bool
 		steps    []string
 	}{
-		"with a new executable": {func(_ *site, h *HostFacts) { h.Executable.Installed.Digest = "older" }, true, []string{opening, join}},
+		"with a new executable": {func(_ *site, h *HostFacts) { h.Executable.Installed.Digest = "older" }, true, []string{"take a backup:", opening, join}},
 		"it has etcd already":   {func(_ *site, h *HostFacts) { h.Installed.Shape.Storage = "etcd" }, false, []string{opening, join}},
 		"only the move is left": {func(s *site, h *HostFacts) {
 			h.Installed.Role, h.Installed.Setup = v1beta1.RoleControllerWorker, s.plan().Hosts[0].Setup

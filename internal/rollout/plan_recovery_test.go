@@ -34,7 +34,7 @@ func TestAFailedUpgradeCanBeTakenBack(t *testing.T) {
 	h := s.Hosts[1]
 	h.Installed.Version, h.Executable.Installed.Digest = "v1.37.3+atoll.0", "newer"
 	h.Record.Pending = &Pending{Version: "v1.37.2+atoll.0", Hooks: []v1beta1.Action{v1beta1.ActionInstall}}
-	hooks := s.steps(t, "restart the workers: h2").Hosts[1].HookLines
+	hooks := s.steps(t, "take a backup:", "restart the workers: h2").Hosts[1].HookLines
 	if want := []string{"install.after: first", "upgrade.after: second"}; !slices.Equal(hooks, want) {
 		t.Fatalf("the hooks are %q, want %q", hooks, want)
 	}

@@ -36,7 +36,7 @@ func TestControllersGoFirstAndOneAtATime(t *testing.T) {
 	for _, h := range s.Hosts {
 		h.Executable.Installed.Digest = "older"
 	}
-	plan := s.steps(t, "restart the controllers: h3 h4 h5", "restart the workers: h1 h2")
+	plan := s.steps(t, "take a backup:", "restart the controllers: h3 h4 h5", "restart the workers: h1 h2")
 	for _, stage := range plan.Stages {
 		if (stage.Step == RollControllers || stage.Step == RollWorkers) && stage.AtOnce != 1 {
 			t.Errorf("%d hosts at once would %s", stage.AtOnce, stage.Step)

@@ -172,7 +172,7 @@ func (r *rotationRun) checkWhole(ctx context.Context, stopped bool) error {
 	}); err != nil || stopped {
 		return err
 	}
-	cluster, err := r.observeCluster(ctx, r.controllers[0], r.controllers[0].Installed.Setup.Config)
+	cluster, err := r.observeCluster(ctx, r.controllers[0], &Facts{Config: r.controllers[0].Installed.Setup.Config})
 	if err != nil {
 		return onHost(r.controllers[0], err)
 	}

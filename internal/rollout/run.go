@@ -76,7 +76,7 @@ func (r *run) runStage(ctx context.Context, stage Stage) error {
 
 func (r *run) clusterStep(step Step) func(context.Context) error {
 	return map[Step]func(context.Context) error{
-		VetHosts: r.vet, SetLiveConfig: r.setLiveConfig, ApplyManifests: r.applyManifests, RememberFile: r.rememberFile,
+		VetHosts: r.vet, BackUp: r.backUp, SetLiveConfig: r.setLiveConfig, ApplyManifests: r.applyManifests, RememberFile: r.rememberFile,
 	}[step]
 }
 
@@ -100,6 +100,12 @@ func (r *run) setServing(h *HostPlan, serves bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.serving[h] = serves
+}
+
+func (r *run) serves(h *HostPlan) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.serving[h]
 }
 
 // leader returns a controller that serves the API now, if possible one that stays.

@@ -26,6 +26,7 @@ const (
 	HooksBefore       Step = "run the hooks before apply"
 	FoundCluster      Step = "start the first controller"
 	StartControllers  Step = "start the stopped controllers"
+	BackUp            Step = "take a backup"
 	OpenCluster       Step = "restart the lone controller, so that others can join"
 	SetLiveConfig     Step = "replace the dynamic config"
 	DismissDead       Step = "dismiss the dead controllers"
@@ -83,6 +84,7 @@ func (p *planner) stages() []Stage {
 	on(StartControllers, startAtOnce, func(h *HostPlan) bool {
 		return h.IsController() && h.Action == Start || p.Blind && h.Reset && h.holdsCluster()
 	})
+	once(BackUp, len(p.hosts(func(h *HostPlan) bool { return h.Action == Upgrade })) > 0)
 	on(OpenCluster, 1, (*HostPlan).opens)
 	once(SetLiveConfig, p.setLiveConfig)
 	// etcd admits no new member while it counts on a dead one.

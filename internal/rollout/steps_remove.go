@@ -57,6 +57,7 @@ func (r *run) drain(ctx context.Context, h *HostPlan) error {
 	drain := kube.Drain{
 		Force: o.Force, IgnoreDaemonSets: o.IgnoreDaemonSets, DeleteEmptyDirData: o.DeleteEmptyDirData, PodSelector: o.PodSelector,
 		GracePeriod: o.GracePeriod.Duration, Timeout: o.Timeout.Duration, SkipWaitForDelete: o.SkipWaitForDeleteTimeout.Duration,
+		TimeoutSetting: "spec.options.drain.timeout",
 	}
 	if drain.Unattended = !h.Installed.Running; !drain.Unattended {
 		drain.Hold = func(ctx context.Context) (func(), error) { return r.link(h.HostFacts).Hold(ctx, kube.HoldLimit) }

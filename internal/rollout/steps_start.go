@@ -175,7 +175,6 @@ func (r *run) join(ctx context.Context, h *HostPlan) (err error) {
 
 // restart brings a member up to date, whether or not its daemon runs.
 func (r *run) restart(ctx context.Context, h *HostPlan) error {
-	l := r.link(h.HostFacts)
 	if h.Reset {
 		return r.wakeLeaver(ctx, h)
 	}
@@ -190,18 +189,7 @@ func (r *run) restart(ctx context.Context, h *HostPlan) error {
 			return err
 		}
 	}
-	if err := r.swap(ctx, h); err != nil {
-		return err
-	}
-	if h.Migrate {
-		if err := l.Migrate(ctx); err != nil {
-			return err
-		}
-	}
-	if err := l.Install(ctx, h.Setup, ""); err != nil {
-		return err
-	}
-	if err := r.launch(ctx, h, "restarting"); err != nil {
+	if err := r.replace(ctx, h); err != nil {
 		return err
 	}
 	// The next host is not touched unless this one is as well as it was.

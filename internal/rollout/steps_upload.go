@@ -37,7 +37,7 @@ func (r *run) put(ctx context.Context, h *HostPlan, name string, file remote.Fil
 	return nil
 }
 
-// swap puts the tried executable in its place. A running daemon goes on with the old one.
+// swap puts the executable in its place without a trial. A running daemon goes on with the old one.
 func (r *run) swap(ctx context.Context, h *HostPlan) error {
 	if !h.Upload {
 		return nil

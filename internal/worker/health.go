@@ -15,6 +15,7 @@ import (
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/supervise"
+	"atoll.dev/atoll/internal/trial"
 )
 
 const (
@@ -102,7 +103,7 @@ func nodeProblems(node *corev1.Node) error {
 	for _, c := range node.Status.Conditions {
 		switch {
 		case c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue:
-			problems = append(problems, fmt.Errorf("is not Ready: %s", c.Message))
+			problems = append(problems, fmt.Errorf("%s: %s", trial.NotReady, c.Message))
 		case c.Status == corev1.ConditionTrue && (c.Type == corev1.NodeDiskPressure || c.Type == corev1.NodeMemoryPressure || c.Type == corev1.NodePIDPressure):
 			problems = append(problems, fmt.Errorf("evicts pods: %s", c.Message))
 		}

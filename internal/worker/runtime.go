@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"time"
 
 	containerd "github.com/containerd/containerd/v2/client"
@@ -56,8 +55,7 @@ func (w *Worker) startRuntime(g *supervise.Group) error {
 	if err != nil {
 		return err
 	}
-	importer := images.NewImporter(client, g.Log.With("component", imagesComponent), pause, w.Paths.Images(),
-		filepath.Join(w.Paths.ContainerdRoot(), "atoll-archives.json"))
+	importer := images.NewImporter(client, g.Log.With("component", imagesComponent), pause, w.Paths.Images(), w.ledgerFile())
 	importer.Snapshotter = func() string { return runner.settings.Load().Snapshotter }
 	w.runtimeReady = func(ctx context.Context) error {
 		if err := runner.ready(ctx); err != nil {

@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/robfig/cron/v3"
@@ -67,6 +68,10 @@ type Scheduler struct {
 	// wake holds the trigger of each loop that follows a new backup.
 	wake []supervise.Trigger
 
+	taking sync.Mutex
+	// taken has the loop look for the newest backup at once.
+	taken atomic.Bool
+
 	mu sync.Mutex
 	// newest is by place, and offer describes the local one.
 	newest map[string]series.Backup
@@ -87,6 +92,7 @@ func New(config v1beta1.Backup, paths layout.Paths) *Scheduler {
 
 // Start takes backups until the group stops.
 func (s *Scheduler) Start(g *supervise.Group, controller Controller) (err error) {
+	s.controller, s.series, s.log = controller, series.Of(controller.ClusterID(), controller.Name()), g.Log.With("component", "backup")
 	if s.config.Disabled {
 		return nil
 	}
@@ -96,7 +102,6 @@ func (s *Scheduler) Start(g *supervise.Group, controller Controller) (err error)
 	if err := errors.Join(timesErr, recipientsErr); err != nil {
 		return fmt.Errorf("spec.backup: %w", err)
 	}
-	s.controller, s.series, s.log = controller, series.Of(controller.ClusterID(), controller.Name()), g.Log.With("component", "backup")
 	if s.notBefore = time.Now().Add(settleTime); s.next(time.Now()).Before(s.notBefore) {
 		s.notBefore = s.next(time.Now())
 	}
@@ -104,7 +109,7 @@ func (s *Scheduler) Start(g *supervise.Group, controller Controller) (err error)
 	s.startCopies(g)
 	var failure error
 	g.Loop(supervise.Loop{Name: "backup", Every: time.Second, Run: func(ctx context.Context) error {
-		if time.Now().Before(s.notBefore) && s.offer.Keep > 0 {
+		if taken := s.taken.Swap(false); !taken && time.Now().Before(s.notBefore) && s.offer.Keep > 0 {
 			return failure
 		}
 		if failure = s.takeIfDue(ctx); failure != nil {
@@ -130,18 +135,31 @@ func (s *Scheduler) takeIfDue(ctx context.Context) error {
 		s.notBefore = time.Now().Add(min(time.Until(due), time.Minute))
 		return nil
 	}
+	_, takeErr := s.TakeNow(ctx)
+	_, err = s.findNewest(ctx)
+	return errors.Join(takeErr, err)
+}
+
+// TakeNow takes a backup like the scheduled ones, also where those are disabled, and returns its path. Start comes first.
+func (s *Scheduler) TakeNow(ctx context.Context) (string, error) {
+	s.taking.Lock()
+	defer s.taking.Unlock()
+	recipients, err := backup.ParseRecipients(s.config.EncryptTo)
+	if err != nil {
+		return "", fmt.Errorf("spec.backup: %w", err)
+	}
 	check, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	if err := s.controller.Serves(check); err != nil {
-		return errors.New("this controller's API does not work")
+		return "", errors.New("this controller's API does not work")
 	}
-	taken := series.Backup{Series: s.series, Time: time.Now().Truncate(time.Second), Encrypted: len(s.recipients) > 0}
-	if err := s.take(ctx, taken); err != nil {
-		return err
+	taken := series.Backup{Series: s.series, Time: time.Now().Truncate(time.Second), Encrypted: len(recipients) > 0}
+	if err := s.take(ctx, taken, recipients); err != nil {
+		return "", err
 	}
 	s.log.Info("took a backup", "file", s.local.Path(taken.Name()))
-	_, err = s.findNewest(ctx)
-	return errors.Join(err, taken.Prune(ctx, s.local, s.config.Kept()))
+	s.taken.Store(true)
+	return s.local.Path(taken.Name()), taken.Prune(ctx, s.local, s.config.Kept())
 }
 
 // fits reports whether a backup is encrypted as the config says, and was taken with the present authority.
@@ -151,7 +169,7 @@ func (s *Scheduler) fits(b series.Backup) bool {
 	return !b.Time.IsZero() && b.Encrypted == (len(s.recipients) > 0) && !outdated
 }
 
-func (s *Scheduler) take(ctx context.Context, b series.Backup) error {
+func (s *Scheduler) take(ctx context.Context, b series.Backup, recipients []backup.Recipient) error {
 	// The datastore is copied within the data directory first, and the archive is at most as large.
 	var size int64
 	for _, file := range []string{filepath.Join(s.paths.Etcd(), "member", "snap", "db"), datastore.RestoredSQLite(s.paths.DB())} {
@@ -169,7 +187,7 @@ func (s *Scheduler) take(ctx context.Context, b series.Backup) error {
 	if err != nil {
 		return err
 	}
-	options := take.Options{Paths: s.paths, NoImages: true, Recipients: s.recipients, Warn: func(message string) { s.log.Warn(message) }}
+	options := take.Options{Paths: s.paths, NoImages: true, Recipients: recipients, Warn: func(message string) { s.log.Warn(message) }}
 	archive, sink := io.Pipe()
 	defer archive.Close()
 	go func() { _ = sink.CloseWithError(take.To(ctx, options, sink)) }()

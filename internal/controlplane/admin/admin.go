@@ -21,6 +21,7 @@ import (
 	"atoll.dev/atoll/internal/host/layout"
 	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/pki/token"
+	"atoll.dev/atoll/internal/rollout/kube"
 	"atoll.dev/atoll/internal/status"
 )
 
@@ -78,6 +79,15 @@ func connect(paths layout.Paths) (*kubernetes.Clientset, error) {
 		return nil, err
 	}
 	return kubernetes.NewForConfig(config)
+}
+
+// API returns the administrator's client of the cluster that this host is a controller of.
+func API(paths layout.Paths) (*kube.Client, error) {
+	config, err := restConfig(paths)
+	if err != nil {
+		return nil, err
+	}
+	return kube.ForConfig(config)
 }
 
 func restConfig(paths layout.Paths) (*rest.Config, error) {

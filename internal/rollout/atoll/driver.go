@@ -50,7 +50,7 @@ func (Driver) Identify(path string) (rollout.Build, error) {
 	if err != nil {
 		return rollout.Build{}, fmt.Errorf("%w; name an atoll executable, or remove the setting so that this one is uploaded", err)
 	}
-	return rollout.Build(build), nil
+	return rollout.Build{Arch: build.Arch, Version: build.Version}, nil
 }
 
 func parseConfig(config []byte) (*k0s.ClusterConfig, error) {

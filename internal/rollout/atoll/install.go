@@ -102,6 +102,8 @@ if [ -f "$config" ]; then case $(head -n 1 "$config") in "$mark"*) rm -f "$confi
 rm -f "$token"
 rmdir /etc/k0s 2>/dev/null
 [ -n "$program" ] || exit 0
+beside=${program%/*}/.${program##*/}
+rm -f "$beside.previous" "$beside.trial" "$beside.update" "$beside".plan.*
 if [ -h "$link" ] && [ "$link" -ef "$program" ]; then rm -f "$link"; fi
 rm -f "$program"
 `

@@ -33,6 +33,7 @@ type node struct {
 	program string
 	dataDir string
 	claimed bool
+	guards  bool
 	service service.State
 	// written is the config that Install has put there.
 	written []byte

@@ -53,6 +53,8 @@ show profile "$data/worker-profile.yaml"
 show address "$data/address"
 show config "$config"
 [ -n "$program" ] || exit 0
+echo @trial
+for file in "$program" "$(readlink -f "$program")"; do [ ! -e "${file%/*}/.${file##*/}.trial" ] || echo yes; done
 echo @version
 "$program" version
 echo @status
@@ -105,7 +107,9 @@ func (n *node) Observe(ctx context.Context) (rollout.Installation, error) {
 		return rollout.Installation{}, err
 	}
 	n.claimed = onDisk.has("atoll-format")
-	return installation(n.host, state, args, found["units"], onDisk), nil
+	installed := installation(n.host, state, args, found["units"], onDisk)
+	n.guards = installed.Guards
+	return installed, nil
 }
 
 func installation(declared v1beta1.Host, state service.State, args daemonArgs, units []string, disk sections) rollout.Installation {
@@ -122,10 +126,14 @@ func installation(declared v1beta1.Host, state service.State, args daemonArgs, u
 	i := rollout.Installation{
 		Version: string(disk.text("version")), Service: state.Installed || len(units) > 0, Enabled: state.Enabled, Running: state.Running,
 		DataDir: args.dataDir, State: claimed, HalfRestored: disk.has("restore-unfinished"),
+		// A guard has no status while it is between two daemons.
+		OnTrial: len(disk.text("trial")) > 0,
 	}
 	var daemon status.Status
 	if json.Unmarshal(disk.text("status"), &daemon) == nil {
-		i.RunningVersion, i.Running = daemon.Version, true
+		i.RunningVersion, i.Running, i.OnTrial = daemon.Version, true, i.OnTrial || daemon.OnTrial
+		// The file must be the one that is known to work.
+		i.Guards = daemon.Executable != "" && (daemon.OnTrial || daemon.Version == i.Version)
 		for _, problem := range daemon.Problems {
 			i.Troubles = append(i.Troubles, problem.Component+": "+problem.Message)
 		}

@@ -47,6 +47,11 @@ func Connect(kubeconfig []byte, dial func(context.Context) (net.Conn, error)) (*
 		Proxy:           func(*http.Request) (*url.URL, error) { return nil, nil },
 		WarningHandler:  rest.NoWarnings{},
 	}
+	return ForConfig(config)
+}
+
+// ForConfig returns a client that reaches the API as config says.
+func ForConfig(config *rest.Config) (*Client, error) {
 	// One transport, since each connection costs a process on the controller.
 	shared, err := rest.HTTPClientFor(config)
 	if err != nil {
@@ -57,7 +62,12 @@ func Connect(kubeconfig []byte, dial func(context.Context) (net.Conn, error)) (*
 	if err := errors.Join(typedErr, untypedErr); err != nil {
 		return nil, err
 	}
-	return &Client{typed, untyped, restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(typed.Discovery()))}, nil
+	return Wrap(typed, untyped), nil
+}
+
+// Wrap makes one of two clients of the same API.
+func Wrap(typed kubernetes.Interface, untyped dynamic.Interface) *Client {
+	return &Client{typed, untyped, restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(typed.Discovery()))}
 }
 
 // Ping fails unless the API server is ready.

@@ -24,6 +24,8 @@ type Drain struct {
 	Force, IgnoreDaemonSets, DeleteEmptyDirData bool
 	GracePeriod, Timeout, SkipWaitForDelete     time.Duration
 	PodSelector                                 string
+	// TimeoutSetting is where the user sets Timeout.
+	TimeoutSetting string
 
 	// Unattended says that no kubelet runs there, even if the Node has not yet been found out.
 	Unattended bool
@@ -63,7 +65,7 @@ func (c *Client) Drain(ctx context.Context, name string, d Drain) error {
 		return c.drainOnce(ctx, name, slices.DeleteFunc(list.Pods(), func(pod corev1.Pod) bool { return !present.Has(pod.UID) }), helper, d)
 	})
 	if err != nil && ctx.Err() == nil {
-		return fmt.Errorf("the drain did not end within %s (spec.options.drain.timeout): %w", d.Timeout, err)
+		return fmt.Errorf("the drain did not end within %s (%s): %w", d.Timeout, d.TimeoutSetting, err)
 	}
 	return err
 }

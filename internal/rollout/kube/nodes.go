@@ -33,7 +33,8 @@ type Marks struct {
 	Taints []corev1.Taint    `json:"taints,omitempty"`
 }
 
-func summarise(node *corev1.Node) Node {
+// Summarise keeps what a rollout needs.
+func Summarise(node *corev1.Node) Node {
 	n := Node{Name: node.Name, Cordoned: node.Spec.Unschedulable, Reason: "it has not reported yet", Marks: Marks{node.Labels, node.Spec.Taints}}
 	for _, address := range node.Status.Addresses {
 		if address.Type == corev1.NodeInternalIP && !n.Address.IsValid() {
@@ -56,7 +57,7 @@ func (c *Client) Nodes(ctx context.Context) ([]Node, error) {
 	}
 	nodes := make([]Node, len(list.Items))
 	for i := range list.Items {
-		nodes[i] = summarise(&list.Items[i])
+		nodes[i] = Summarise(&list.Items[i])
 	}
 	return nodes, nil
 }
@@ -67,7 +68,7 @@ func (c *Client) Node(ctx context.Context, name string) (Node, error) {
 	if err != nil {
 		return Node{}, err
 	}
-	return summarise(node), nil
+	return Summarise(node), nil
 }
 
 // CheckReady fails unless the node is Ready, and the scheduler has been told so. A heartbeat at the time stale does not count.
@@ -94,7 +95,8 @@ func (c *Client) DeleteNode(ctx context.Context, name string) error {
 	return nil
 }
 
-func (c *Client) editNode(ctx context.Context, name string, edit func(*corev1.Node)) error {
+// EditNode repeats edit until no other change has come between.
+func (c *Client) EditNode(ctx context.Context, name string, edit func(*corev1.Node)) error {
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		node, err := c.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
@@ -108,21 +110,21 @@ func (c *Client) editNode(ctx context.Context, name string, edit func(*corev1.No
 
 // Cordon keeps new pods off a node, and adds the taints.
 func (c *Client) Cordon(ctx context.Context, name string, taints ...corev1.Taint) error {
-	return c.editNode(ctx, name, func(node *corev1.Node) {
+	return c.EditNode(ctx, name, func(node *corev1.Node) {
 		node.Spec.Unschedulable, node.Spec.Taints = true, append(without(node.Spec.Taints, taints), taints...)
 	})
 }
 
 // Uncordon takes the taints off, and opens the node unless keepClosed is set.
 func (c *Client) Uncordon(ctx context.Context, name string, keepClosed bool, taints ...corev1.Taint) error {
-	return c.editNode(ctx, name, func(node *corev1.Node) {
+	return c.EditNode(ctx, name, func(node *corev1.Node) {
 		node.Spec.Unschedulable, node.Spec.Taints = keepClosed, without(node.Spec.Taints, taints)
 	})
 }
 
 // Remark brings a node from one declaration of marks to another. The kubelet sets them only when it first registers.
 func (c *Client) Remark(ctx context.Context, name string, was, want Marks) error {
-	return c.editNode(ctx, name, func(node *corev1.Node) {
+	return c.EditNode(ctx, name, func(node *corev1.Node) {
 		next := Marks{node.Labels, node.Spec.Taints}.Converge(was, want)
 		node.Labels, node.Spec.Taints = next.Labels, next.Taints
 	})
@@ -165,4 +167,14 @@ func without(taints, unwanted []corev1.Taint) []corev1.Taint {
 // TakesPods reports whether an ordinary pod could be put on the node.
 func (n Node) TakesPods() bool {
 	return n.Ready && !n.Cordoned && !slices.ContainsFunc(n.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
+}
+
+// WorthDraining reports whether the node's pods would have somewhere to go.
+func (n Node) WorthDraining(all []Node) bool {
+	return n.Ready && slices.ContainsFunc(all, func(other Node) bool { return other.Name != n.Name && other.TakesPods() })
+}
+
+// Reopening reports whether the node is uncordoned, and the scheduler has not been told yet.
+func (n Node) Reopening() bool {
+	return !n.Cordoned && slices.ContainsFunc(n.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeUnschedulable })
 }

@@ -61,12 +61,21 @@ type failure struct {
 
 // NewImporter returns an importer for the archives in dir.
 func NewImporter(client *containerd.Client, log *slog.Logger, pause Pause, dir, ledgerFile string) *Importer {
-	im := &Importer{client: client, log: log, pause: pause, dir: dir, ledgerFile: ledgerFile, failed: map[string]failure{}}
-	// The ledger is derived: without it, every archive is imported again.
-	if data, err := os.ReadFile(ledgerFile); err != nil || json.Unmarshal(data, &im.ledger) != nil || im.ledger == nil {
-		im.ledger = map[string]imported{}
+	return &Importer{client: client, log: log, pause: pause, dir: dir, ledgerFile: ledgerFile, ledger: readLedger(ledgerFile), failed: map[string]failure{}}
+}
+
+// The ledger is derived: without it, every archive is imported again.
+func readLedger(file string) (ledger map[string]imported) {
+	if data, err := os.ReadFile(file); err != nil || json.Unmarshal(data, &ledger) != nil || ledger == nil {
+		return map[string]imported{}
 	}
-	return im
+	return ledger
+}
+
+// Imported reports whether the ledger has an archive as it is now.
+func Imported(ledgerFile, archive string) bool {
+	info, err := os.Stat(archive)
+	return err == nil && readLedger(ledgerFile)[filepath.Base(archive)].stamp == stamp{info.Size(), info.ModTime().UnixNano()}
 }
 
 // EnsurePause imports the pause image if it is missing.
