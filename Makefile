@@ -15,12 +15,14 @@ E2E_TIMEOUT := 40m
 FAULTS := 200
 SEED := 1
 STORE := etcd
+# The N of the version v1.37.2+atoll.N.
+RELEASE := 0
 # These have a target of their own, which keeps `make test` under 25 minutes.
 LONG_TESTS := $(subst $() ,|,$(strip \
 	TestApplyConverges TestApplyControllers TestApplyFromAKit TestApplyGrows TestApplyOverIPv6 TestAvailability TestBringYourOwn \
 	TestBundles TestCertificatesOfAWrongClock TestDualStack TestGrowth TestHelmFailures TestHelmFromK0s TestHelmLeaders TestIPv6Only \
 	TestK0sctlContract TestLoadBalancers TestLocalVolumes TestMetricsServer TestMirrorsAndDropIns TestNetworkPolicyAlone TestQuota \
-	TestRemovingLocalVolumes TestRotate TestShortCertificates TestSQLiteLevelsOff TestStacksOnSeveral TestVirtualIP))
+	TestRemovingLocalVolumes TestRotate TestShortCertificates TestSQLiteLevelsOff TestStacksOnSeveral TestUpdateFailures TestUpdateOfSixHosts TestVirtualIP))
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
@@ -33,17 +35,29 @@ PAYLOAD := internal/payload/assets/programs
 LICENSES := internal/payload/assets/licenses.zst
 PROGRAMS := .build/programs
 IMAGES := .build/images
+UPDATES := .build/updates
 
 # sources lists the files in some directories, tests excepted.
 sources = $(filter-out %_test.go,$(shell find $(1) -type f))
 
-.PHONY: build up down test lint vet unit e2e e2e-long chaos bench fresh-clone test-tools images debian-root servers plugins env clean FORCE
+# link takes the executable's path, its release, and more flags.
+link = go build $(3) -ldflags "$$(<.build/ldflags) -X atoll.dev/atoll/internal/version.stamp=atoll.release=$$(($(2)));" -o $(1) ./cmd/atoll
+
+.PHONY: build updates up down test lint vet unit e2e e2e-long chaos bench fresh-clone test-tools images debian-root servers plugins env clean FORCE
 
 build: bin/atoll
 
 # Go knows best what is stale, and does not link when nothing is.
 bin/atoll: $(PAYLOAD) $(LICENSES) .build/ldflags FORCE
-	go build -ldflags "$$(<.build/ldflags)" -o $@ ./cmd/atoll
+	$(call link,$@,$(RELEASE))
+
+# Two later releases for the tests. The first differs only in its stamp, and the second has test/standin in it.
+updates: bin/atoll
+	@mkdir -p $(UPDATES)
+	$(call link,$(UPDATES)/next,$(RELEASE) + 1)
+	@printf 'package main\n\nimport _ "atoll.dev/atoll/test/standin"\n' >$(UPDATES)/standin.txt
+	@echo '{"Replace": {"cmd/atoll/standin.go": "$(UPDATES)/standin.txt"}}' >$(UPDATES)/overlay.json
+	$(call link,$(UPDATES)/standin,$(RELEASE) + 2,-overlay $(UPDATES)/overlay.json)
 
 env:
 	@echo "export CGO_ENABLED=$(CGO_ENABLED) GOFLAGS='$(GOFLAGS)'"
@@ -105,7 +119,8 @@ e2e bench: export E2E_RUN := $(value RUN)
 e2e bench: export ATOLL_BINARY := $(abspath bin/atoll)
 e2e bench: export ATOLL_IMAGES := $(abspath $(IMAGES))
 
-e2e: test-tools bin/atoll images debian-root servers plugins
+# The later releases cost two more links, so a RUN gets them only if it has the word Update.
+e2e: test-tools bin/atoll images debian-root servers plugins $(if $(findstring Update,$(or $(value RUN),Update)),updates)
 	hack/e2e.sh $(E2E_TIMEOUT) "$$E2E_RUN" '$(if $(value RUN),,$(LONG_TESTS))'
 
 e2e-long:

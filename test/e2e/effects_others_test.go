@@ -23,6 +23,11 @@ func loneScene() scene {
 	return scene{"Lone", []effect{
 		{"--single", "true", onController.prints("token create", "--single")},
 		{"--iptables-mode", "legacy", onController.tool("ip6tables-legacy-save", "KUBE-SERVICES")},
+		{"--exclude-from-plans", "controller", func(t *testing.T, r rig) error {
+			r.replacePlan(t, executableCommand(build{version: "v1.99.0+atoll.0", url: "http://192.0.2.1/never"}, everyHost))
+			r.awaitPlan(t, "Restricted", "--exclude-from-plans=controller")
+			return nil
+		}},
 		{"--verbose", "false", func(t *testing.T, r rig) error {
 			return unless(!strings.Contains(r.controller.log(t), "level=INFO"), "the log has progress")
 		}},
