@@ -26,7 +26,8 @@ func (c *Config) checkPlugin(plugin statement, serviceIP netip.Addr) error {
 		} else if plugin.name() == "file" {
 			// Unlike CoreDNS's, this parser refuses an $INCLUDE.
 			zone := dns.NewZoneParser(strings.NewReader(content), ".", key)
-			for _, more := zone.Next(); more; _, more = zone.Next() {
+			for more := true; more; {
+				_, more = zone.Next()
 			}
 			problems = append(problems, zone.Err())
 		}

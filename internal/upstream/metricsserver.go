@@ -77,7 +77,6 @@ func metricsDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPID
 func dialThrough(ctx context.Context, socket, network, address string) (net.Conn, error) {
 	// The connection outlives the request that dials it.
 	lifetime, end := context.WithCancel(context.Background())
-	//nolint:staticcheck // The only constructor.
 	tunnel, err := konnectivity.CreateSingleUseGrpcTunnelWithContext(ctx, lifetime, "unix:"+socket,
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 	if err != nil {

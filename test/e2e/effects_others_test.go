@@ -58,7 +58,7 @@ func loneScene() scene {
 		{proxy + "ipvs.minSyncPeriod", "5s", handedOver("minSyncPeriod: 5s")},
 		{"extensions.storage.type", "openebs_local_storage", apiHas("/apis/storage.k8s.io/v1/storageclasses/openebs-hostpath")},
 		{"extensions.storage.create_default_storage_class", "true", apiHas("/apis/storage.k8s.io/v1/storageclasses/openebs-hostpath", `is-default-class":"true"`)},
-		{"backup.disabled", "true", func(t *testing.T, r rig) error {
+		{"backup.disabled", "true", func(_ *testing.T, r rig) error {
 			return unless(len(scheduledIn(r.controller.Path(dataDir+"/backups"))) == 0, "there is a backup")
 		}},
 		// Last, as it ends the cluster.

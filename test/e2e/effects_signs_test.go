@@ -97,7 +97,7 @@ func (on where) serves(url string, parts ...string) sign {
 
 // has wants a file that matches the pattern and has the parts.
 func (on where) has(pattern string, parts ...string) sign {
-	return func(t *testing.T, r rig) error {
+	return func(_ *testing.T, r rig) error {
 		root := on(r).Path("/")
 		found, _ := filepath.Glob(filepath.Join(root, pattern))
 		if len(found) == 0 || len(parts) == 0 {

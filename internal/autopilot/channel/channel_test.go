@@ -69,7 +69,7 @@ func TestWhenAPlanIsWritten(t *testing.T) {
 		behind   bool
 		commands []v1beta2.Command
 		last     *v1beta2.Plan
-		hour     time.Duration
+		hour     int
 		want     string
 	}{
 		{true, executable, nil, 13, "Planned"},
@@ -80,7 +80,7 @@ func TestWhenAPlanIsWritten(t *testing.T) {
 		{true, executable, plan(v1beta2.ApplyFailed, executable), 13, "Blocked the last plan has ended as ApplyFailed"},
 		{true, executable, plan(v1beta2.SchedulableWait, images), 13, "Available another plan"},
 	} {
-		if state, why := judge(c.behind, c.commands, c.last, afternoon(t), tuesday.Add(c.hour*time.Hour)); !strings.HasPrefix(string(state)+" "+why, c.want) {
+		if state, why := judge(c.behind, c.commands, c.last, afternoon(t), tuesday.Add(time.Duration(c.hour)*time.Hour)); !strings.HasPrefix(string(state)+" "+why, c.want) {
 			t.Errorf("case %d: got %s %s, want %s", i, state, why, c.want)
 		}
 	}
