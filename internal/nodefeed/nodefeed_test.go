@@ -25,7 +25,7 @@ func TestANodeMayReadOnlyItsOwnFeeds(t *testing.T) {
 	}
 	rule, binding := roles.Items[0].Rules[0], bindings.Items[0]
 	got := fmt.Sprint(rule.Verbs, rule.ResourceNames, binding.Subjects[0].Name, binding.RoleRef.Name == roles.Items[0].Name)
-	if want := "[get list watch] [atoll-policy.w1 atoll-volumes.w1]system:node:w1true"; got != want {
+	if want := "[get list watch] [atoll-policy.w1 atoll-volumes.w1 atoll-update.w1]system:node:w1true"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
