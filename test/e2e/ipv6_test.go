@@ -99,7 +99,12 @@ func TestDualStack(t *testing.T) {
 		eventually(t, func() error {
 			return containing(fmt.Sprint(c.node(t, "w2").Status.Addresses), w2.IPv6Address().String())
 		})
-		wantRestarted(t, before, children(w2), "w2/kubelet")
+		// kube-proxy exits when its Node's addresses change.
+		eventually(t, func() error {
+			now, runs := children(w2)["w2/node-services"]
+			return unless(runs && now != before["w2/node-services"], "kube-proxy has not taken the address up")
+		})
+		wantRestarted(t, before, children(w2), "w2/kubelet", "w2/node-services")
 	})
 	t.Run("RulesReturnAfterAFlush", func(t *testing.T) {
 		w1.nft(t, "flush ruleset")
