@@ -17,7 +17,7 @@ SEED := 1
 STORE := etcd
 # The N of the version v1.37.2+atoll.N.
 RELEASE := 0
-# These have a target of their own, which keeps `make test` under 25 minutes.
+# These have a target of their own, as the aim for `make test` is 25 minutes.
 LONG_TESTS := $(subst $() ,|,$(strip \
 	TestApplyConverges TestApplyControllers TestApplyFromAKit TestApplyGrows TestApplyOverIPv6 TestAvailability TestBringYourOwn \
 	TestBundles TestCertificatesOfAWrongClock TestDualStack TestGrowth TestHelmFailures TestHelmFromK0s TestHelmLeaders TestIPv6Only \
