@@ -110,7 +110,7 @@ vet: .build/toolchain
 	go vet $(PKG)
 
 # With -vet=off, because go test's own vet would analyse all of Kubernetes a second time.
-unit: test-tools $(PAYLOAD) $(LICENSES) .build/debs/nginx/complete .build/debs/shells/complete debian-root
+unit: test-tools $(PAYLOAD) $(LICENSES) $(patsubst %,.build/debs/%/complete,nginx postgresql shells) debian-root
 	@hack/as-root.sh true
 	packages=$$(go list $(PKG) | grep -v '/test/e2e$$'); \
 	go test -vet=off -exec "'$(CURDIR)/hack/as-root.sh'" $$packages
