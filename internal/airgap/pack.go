@@ -31,6 +31,8 @@ type Order struct {
 	Images, Excluded []string
 	// Templates are the paths, URLs or oci:// addresses of charts.
 	Templates []string
+	// K3s are the paths of its executables, and K3sImages those of their archives, in the same order.
+	K3s, K3sImages []string
 	// SpoolDir needs room for all layers.
 	SpoolDir string
 }
@@ -38,13 +40,13 @@ type Order struct {
 // Packed is a kit whose parts are all at hand.
 type Packed struct {
 	kit.Draft
-	executables []*os.File
-	images      *bundle.Set
+	files  []*os.File
+	images *bundle.Set
 }
 
 // Close frees the parts.
 func (p *Packed) Close() {
-	for _, file := range p.executables {
+	for _, file := range p.files {
 		_ = file.Close() // It was only read.
 	}
 	if p.images != nil {
@@ -66,7 +68,7 @@ func (p *Packed) gather(ctx context.Context, client *registry.Client, o Order, r
 	platforms, executablesErr := p.addExecutables(o.Executables)
 	names, imagesErr := fullNames("--image", o.Images)
 	excluded, excludedErr := fullNames("--exclude", o.Excluded)
-	if err := errors.Join(executablesErr, imagesErr, excludedErr); err != nil {
+	if err := errors.Join(executablesErr, imagesErr, excludedErr, p.addK3s(o.K3s, o.K3sImages)); err != nil {
 		return err
 	}
 	found, err := o.Declaration.Find(ctx, FromServers(client))
@@ -97,20 +99,50 @@ func (p *Packed) gather(ctx context.Context, client *registry.Client, o Order, r
 	return p.addImages(platforms)
 }
 
+func (p *Packed) open(flag, path, what string) (*io.SectionReader, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", flag, err)
+	} else if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s: %s is no file; name %s", flag, path, what)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", flag, err)
+	}
+	p.files = append(p.files, file)
+	return io.NewSectionReader(file, 0, info.Size()), nil
+}
+
+func (p *Packed) addK3s(executables, archives []string) error {
+	const archive = "the k3s-airgap-images-ARCH.tar.zst of that release"
+	if len(executables) != len(archives) {
+		return errors.New("each --k3s needs one --k3s-images: " + archive)
+	}
+	for i, path := range executables {
+		file, fileErr := p.open("--k3s", path, "an executable of K3s")
+		images, imagesErr := p.open("--k3s-images", archives[i], archive)
+		if err := errors.Join(fileErr, imagesErr); err != nil {
+			return err
+		}
+		magic := make([]byte, 4)
+		if _, _ = images.ReadAt(magic, 0); string(magic) != "\x28\xb5\x2f\xfd" {
+			return fmt.Errorf("--k3s-images: %s is not compressed with zstd; name %s", archives[i], archive)
+		}
+		if err := p.AddK3s(file, images); err != nil {
+			return fmt.Errorf("--k3s %s: %w", path, err)
+		}
+	}
+	return nil
+}
+
 func (p *Packed) addExecutables(paths []string) (platforms []ocispec.Platform, err error) {
 	for _, path := range paths {
-		info, err := os.Stat(path)
+		file, err := p.open("--executable", path, "an atoll executable")
 		if err != nil {
-			return nil, fmt.Errorf("--executable: %w", err)
-		} else if !info.Mode().IsRegular() {
-			return nil, fmt.Errorf("--executable: %s is no file; name an atoll executable", path)
+			return nil, err
 		}
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, fmt.Errorf("--executable: %w", err)
-		}
-		p.executables = append(p.executables, file)
-		arch, err := p.AddExecutable(io.NewSectionReader(file, 0, info.Size()))
+		arch, err := p.AddExecutable(file)
 		if err != nil {
 			return nil, fmt.Errorf("--executable %s: %w", path, err)
 		}

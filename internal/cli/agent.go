@@ -78,7 +78,7 @@ func newAgent() *cobra.Command {
 			return agent.Relay(ctx, server.Host, cmd.InOrStdin(), cmd.OutOrStdout())
 		}),
 	)
-	cmd.AddCommand(append(agentUpdateCommands(&dirs, &limit), newAgentRotation(&dirs))...)
+	cmd.AddCommand(append(agentUpdateCommands(&dirs, &limit), newAgentRotation(&dirs), newAgentVirtualIP())...)
 	cmd.Hidden = true
 	dirs.register(cmd.PersistentFlags())
 	cmd.PersistentFlags().DurationVar(&limit, "limit", 20*time.Second, "the longest to wait or to hold")

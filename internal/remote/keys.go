@@ -19,6 +19,10 @@ func blob(key ssh.PublicKey) string { return string(key.Marshal()) }
 // newAuthenticator gathers the keys for a hop: those named, then the agent's others, and last those that take a passphrase.
 func (d *Dialer) newAuthenticator(ctx context.Context, to *hop) (*authenticator, error) {
 	a := &authenticator{ctx: ctx, dialer: d, to: to, pause: func() func() { return func() {} }}
+	if d.Key != nil {
+		a.untried = []credential{{"the given key", d.Key(to.HostName)}}
+		return a, nil
+	}
 	inAgent := a.agentKeys()
 	paths := to.IdentityFiles
 	if to.keyPath != "" {

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 	"unicode"
+
+	"golang.org/x/crypto/ssh"
 )
 
 // Target says how to reach a host. Exactly one field is set.
@@ -49,6 +51,9 @@ type Dialer struct {
 	Notice func(string)
 	// Ask asks the user for a secret, one call at a time. If it is nil, there is nobody to ask.
 	Ask func(prompt string) (string, error)
+
+	// Key, if set, gives the only key for an address. Then no ssh_config, agent or file of this machine counts.
+	Key func(address string) ssh.Signer
 
 	// silence replaces defaultSilence in tests.
 	silence time.Duration

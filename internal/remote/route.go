@@ -42,7 +42,11 @@ func (d *Dialer) route(ctx context.Context, target *SSH, defaultUser string, via
 	if err := checkLogin(target.Address, target.User, target.Port); err != nil {
 		return nil, err
 	}
-	settings, err := sshconfig.Resolve(ctx, sshconfig.Files(), sshconfig.Query{
+	var files []sshconfig.File
+	if d.Key == nil {
+		files = sshconfig.Files()
+	}
+	settings, err := sshconfig.Resolve(ctx, files, sshconfig.Query{
 		Host: strings.Trim(target.Address, "[]"), User: target.User, Port: target.Port, DefaultUser: defaultUser,
 	})
 	if err != nil {

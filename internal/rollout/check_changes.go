@@ -55,6 +55,9 @@ func (p *planner) checkChanges(h *HostPlan) {
 		}
 		p.checkShape(have.Shape, "the cluster")
 		others := len(p.hosts(func(other *HostPlan) bool { return other.IsController() })) > 1
+		if want := p.facts.Settings.CommonFlags; others && have.Shape.Storage != "" && have.Shape.CommonFlags != want {
+			p.add(problem(h.HostFacts, "installFlags", "the controllers have agreed on the flags %q, and none would start beside them with %q; set them back", have.Shape.CommonFlags, want))
+		}
 		if others && have.Address.IsValid() && h.Address.IsValid() && have.Address != h.Address {
 			p.add(problem(h.HostFacts, "privateAddress", "the other controllers know it at %s, so it cannot move to %s; %s", have.Address, h.Address, rejoin))
 		}

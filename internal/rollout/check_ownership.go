@@ -69,7 +69,7 @@ func (p *planner) checkOrigin() {
 			return
 		}
 	}
-	unknown := slices.ContainsFunc(p.facts.Hosts, func(h *HostFacts) bool { return h.Unreachable != nil && h.IsController() })
+	unknown := slices.ContainsFunc(p.facts.Hosts, (*HostFacts).mayHoldCluster)
 	switch {
 	case len(holders) > 0:
 	case unknown:
@@ -77,7 +77,13 @@ func (p *planner) checkOrigin() {
 	case len(members) > 0:
 		p.add(&Problem{Message: "a cluster exists on " + labels(members) + ", but no controller in the file has its data; " +
 			"rebuild it with `apply --restore-from BACKUP`, or give it up with `atoll cluster reset`"})
+	case p.options.Exists:
+		p.add(&Problem{Message: "no controller has the cluster's data, and no empty cluster is founded in its place"})
 	}
+}
+
+func (h *HostFacts) mayHoldCluster() bool {
+	return h.Unreachable != nil && !h.gone() && h.IsController()
 }
 
 var restoredAlready = Notice{Message: "this backup has been restored already, and is not restored again"}
@@ -97,7 +103,7 @@ func (p *planner) checkRestore(backup *Backup, holders, members []*HostFacts) {
 		p.add(problem(h, "", "it has the cluster's data, and a backup is restored only onto blank controllers; "+
 			"leave out --restore-from, or run `atoll stop` and `atoll reset` on every controller first"))
 	}
-	if slices.ContainsFunc(p.facts.Hosts, func(h *HostFacts) bool { return h.Unreachable != nil && h.IsController() }) {
+	if slices.ContainsFunc(p.facts.Hosts, (*HostFacts).mayHoldCluster) {
 		p.add(&Problem{Message: "a controller that does not answer may still run the cluster; take it out of the file once you know that it is off for good"})
 	}
 	p.checkShape(backup.Shape, "the backup")

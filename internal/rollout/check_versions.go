@@ -14,15 +14,15 @@ func (h *HostPlan) nextVersion() version.Number {
 	if h.Upload {
 		text = h.Executable.Version
 	}
-	next, _ := version.Parse(text)
+	next := version.OfAny(text)
 	return next
 }
 
 // newMinor returns the Kubernetes minor version that the controllers are to get, or 0 if they have it.
 func (f *Facts) newMinor() (minor int) {
 	for _, h := range filter(f.Hosts, (*HostFacts).holdsCluster) {
-		have, _ := version.Parse(h.formerVersion())
-		if want, _ := version.Parse(h.Executable.Version); have.Known() && want.Known() && want.Minor() > have.Minor() {
+		have := version.OfAny(h.formerVersion())
+		if want := version.OfAny(h.Executable.Version); have.Known() && want.Known() && want.Minor() > have.Minor() {
 			minor = max(minor, want.Minor())
 		}
 	}
@@ -31,7 +31,7 @@ func (f *Facts) newMinor() (minor int) {
 
 // checkVersions holds a member to the rules that a plan of autopilot has too.
 func (p *planner) checkVersions(h *HostPlan) {
-	from, _ := version.Parse(h.formerVersion())
+	from := version.OfAny(h.formerVersion())
 	to := h.nextVersion()
 	err := version.CheckStep(from, to)
 	for _, c := range p.hosts(func(c *HostPlan) bool { return c.staying() && c.IsController() && h.Upload && !h.IsController() }) {

@@ -7,14 +7,16 @@ import (
 	"net/netip"
 	"time"
 
+	k0s "atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
+	"atoll.dev/atoll/internal/airgap/kit"
 	"atoll.dev/atoll/internal/remote"
 	"atoll.dev/atoll/internal/rollout/kube"
 )
 
 // Driver is all that the engine knows of a distribution.
 type Driver interface {
-	// DefaultExecutable is the local file to upload when none is named, and Version is its version.
+	// DefaultExecutable is the local file to upload when none is named, and Version is its version. Both may be empty.
 	DefaultExecutable() string
 	Version() string
 	// Identify proves that a local file is the distribution's executable.
@@ -23,6 +25,8 @@ type Driver interface {
 	Settings(config []byte, controller v1beta1.Host) (Settings, error)
 	// Setup says what a host must have. It is pure.
 	Setup(Placement) (Setup, error)
+	// Cargo says where a kit's parts go on a host. It is pure.
+	Cargo(v1beta1.Host, *k0s.ClusterConfig) Cargo
 	// InspectBackup verifies a whole archive.
 	InspectBackup(io.Reader) (Backup, error)
 
@@ -93,6 +97,18 @@ type Controller interface {
 	Restore(ctx context.Context, archive io.Reader) (warnings []string, err error)
 }
 
+// Cargo is what a host gets beside its declared files.
+type Cargo struct {
+	// Executable is the kind of the distribution's own.
+	Executable kit.Kind
+	// Archives are the paths of the image archives of a node.
+	Archives map[kit.Kind]string
+	// Charts is the directory for those of a controller. It is empty if the distribution takes none.
+	Charts string
+	// Helper is where atoll goes, on a host of another distribution that needs it.
+	Helper string
+}
+
 // Build describes an executable.
 type Build struct {
 	Arch string
@@ -126,6 +142,8 @@ type Shape struct {
 	Pods, Services netip.Prefix
 	// DualStack describes the second family, and is empty without one.
 	DualStack string
+	// CommonFlags are those on which the controllers must agree at all times. Only a lone one can change them.
+	CommonFlags string
 }
 
 // Placement is a host's place in its cluster.

@@ -39,6 +39,10 @@ type Options struct {
 	RenamedFrom string
 	// AnyName is for a caller that has an address and no file, and so cannot know the name. Only Access heeds it.
 	AnyName bool
+	// Gone names hosts marked reset that are proven to be no more. They are not dialled, and the cluster forgets them.
+	Gone []string
+	// Exists says that the cluster has been founded, so that blank controllers must not found it again.
+	Exists bool
 	// Restore opens the archive to found the cluster from. It is nil for none.
 	Restore func() (io.ReadCloser, error)
 	// Kit, if set, is the only source of executables, and also gives the hosts images and charts. The caller has verified it.

@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"cmp"
+	"errors"
 	"net/netip"
 	"path"
 
@@ -65,6 +66,9 @@ func (h *HostFacts) Name() string { return cmp.Or(h.Installed.Name, h.Hostname, 
 
 // known reports whether the host could be observed, and may be planned for.
 func (h *HostFacts) known() bool { return h.Unreachable == nil && h.Installed.Foreign == "" }
+
+// gone reports whether the caller has vouched that the host is no more.
+func (h *HostFacts) gone() bool { return errors.Is(h.Unreachable, errGone) }
 
 // holdsCluster reports whether the host is a controller with the cluster's data.
 func (h *HostFacts) holdsCluster() bool {

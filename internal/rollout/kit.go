@@ -4,18 +4,17 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path"
+	"runtime"
 	"slices"
 	"strings"
 
-	"atoll.dev/atoll/internal/addons/charts"
 	"atoll.dev/atoll/internal/airgap/kit"
 	"atoll.dev/atoll/internal/remote"
 )
 
-func (h *HostFacts) kitImages() string { return path.Join(h.DataDir, "images", kit.ImagesFile) }
-
-func (h *HostFacts) kitCharts() string { return charts.KitDir(path.Join(h.DataDir, "helmhome")) }
+func (s *session) cargo(h *HostFacts) Cargo { return s.Driver.Cargo(h.Host, s.File.K0sConfig()) }
 
 // fromKit returns a part's content without hashing it again.
 func (all *sources) fromKit(k *kit.Kit, part kit.Part) *remote.Content {
@@ -29,8 +28,10 @@ func (all *sources) fromKit(k *kit.Kit, part kit.Part) *remote.Content {
 }
 
 func (s *session) gatherKitExecutable(h *HostFacts) error {
-	part, found := s.Kit.ForArch(kit.Executable, h.Machine.Arch)
-	if !found {
+	part, found := s.Kit.ForArch(s.cargo(h).Executable, h.Machine.Arch)
+	if !found && s.cargo(h).Executable == kit.K3s {
+		return fmt.Errorf("the kit has no K3s for %s; make it again, with --k3s and --k3s-images", h.Machine.Arch)
+	} else if !found {
 		return s.kitLacks(h)
 	}
 	build, err := s.Kit.Identify(part)
@@ -52,12 +53,15 @@ func (s *session) gatherKitFiles(ctx context.Context, h *HostFacts) error {
 	add := func(to string, part kit.Part, mode fs.FileMode) {
 		delivered = append(delivered, remote.File{Path: to, Content: s.sources.fromKit(s.Kit, part), Mode: mode, DirMode: 0o755})
 	}
-	if part, found := s.Kit.ForArch(kit.Images, h.Machine.Arch); found && h.RunsPods() {
-		add(h.kitImages(), part, 0o600)
+	cargo := s.cargo(h)
+	for _, kind := range slices.Sorted(maps.Keys(cargo.Archives)) {
+		if part, found := s.Kit.ForArch(kind, h.Machine.Arch); found && h.RunsPods() {
+			add(cargo.Archives[kind], part, 0o600)
+		}
 	}
-	if h.IsController() {
+	if h.IsController() && cargo.Charts != "" {
 		for _, part := range s.Kit.All(kit.Chart) {
-			add(path.Join(h.kitCharts(), part.FileName()), part, 0o600)
+			add(path.Join(cargo.Charts, part.FileName()), part, 0o600)
 		}
 	}
 	for _, file := range delivered {
@@ -66,10 +70,35 @@ func (s *session) gatherKitFiles(ctx context.Context, h *HostFacts) error {
 		}
 		h.Files = append(h.Files, File{File: file})
 	}
-	const list = `for file in "$1" "$2"/*.tgz; do [ ! -f "$file" ] || printf '%s\0' "$file"; done`
-	present, err := s.link(h).conn.Output(ctx, remote.Script(list, h.kitImages(), h.kitCharts()).AsRoot())
+	const list = `for file in "$1" ${2:+"$2"/*.tgz}; do [ ! -f "$file" ] || printf '%s\0' "$file"; done`
+	present, err := s.link(h).conn.Output(ctx, remote.Script(list, cargo.Archives[kit.Images], cargo.Charts).AsRoot())
 	h.Surplus = filter(strings.Split(string(present), "\x00"), func(file string) bool { return file != "" && !h.gets(file) })
 	return err
+}
+
+// gatherHelper adds atoll itself, from the kit or else this very file.
+func (s *session) gatherHelper(h *HostFacts) error {
+	file := remote.File{Path: s.cargo(h).Helper, Mode: 0o755, DirMode: 0o755}
+	switch {
+	case file.Path == "":
+		return nil
+	case s.Kit != nil:
+		part, found := s.Kit.ForArch(kit.Executable, h.Machine.Arch)
+		if !found {
+			return s.kitLacks(h)
+		}
+		file.Content = s.sources.fromKit(s.Kit, part)
+	case h.Machine.Arch != runtime.GOARCH:
+		return fmt.Errorf("atoll holds the virtual IP, and the host is %s; give a --kit with an atoll for that", h.Machine.Arch)
+	default:
+		own, err := s.sources.local("/proc/self/exe")
+		if err != nil {
+			return err
+		}
+		file.Content = own.content
+	}
+	h.Files = append(h.Files, File{File: file})
+	return nil
 }
 
 func (h *HostFacts) gets(file string) bool {

@@ -221,7 +221,7 @@ func (p *planner) planRemoval(h *HostPlan) {
 	// A blank host proves nothing about a Node of its name, unless that has its address or is dead.
 	mine := func(addr netip.Addr, alive bool) bool {
 		_, same := h.address(addr)
-		return same || h.ClusterID() != "" || !alive
+		return same || h.ClusterID() != "" || !alive || h.gone()
 	}
 	// The Node and the member of a name that another host takes over are that one's to clear away.
 	succeeded := func(role func(v1beta1.Host) bool) bool {
@@ -236,6 +236,7 @@ func (p *planner) planRemoval(h *HostPlan) {
 	}
 	declared, _ := netip.ParseAddr(h.PrivateAddress)
 	if member, found := p.member(h.Name(), cmp.Or(h.Address, declared)); found && mine(member.Address, member.Alive) && !p.staysAs(member) && !succeeded(v1beta1.Host.IsController) {
+		member.Alive = member.Alive && !h.gone()
 		h.OldMember = &member
 		h.change("dismiss the controller %s", member.Name)
 	}
@@ -257,6 +258,8 @@ func (p *planner) planUnreachable(h *HostPlan) {
 	switch {
 	case !h.Reset:
 		p.add(problem(h.HostFacts, "", "%v", h.Unreachable))
+	case h.gone():
+		p.planRemoval(h)
 	case !p.options.Force:
 		p.add(problem(h.HostFacts, "", "%v\nif the host is gone for good, --force removes it from the cluster without wiping it", h.Unreachable))
 	case h.Hostname == "":

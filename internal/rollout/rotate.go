@@ -39,6 +39,9 @@ type Rotation struct {
 
 // RotateCA begins a rotation or goes on with one, and returns the phase that all hosts have completed.
 func (e *Engine) RotateCA(ctx context.Context, options Rotation) (rotation.Phase, error) {
+	if e.cluster().Spec.Distribution == v1beta1.K3s {
+		return 0, errors.New("the authorities of K3s are replaced with its own `k3s certificate rotate-ca`")
+	}
 	s := e.open(ctx, filter(e.cluster().Spec.Hosts, func(h v1beta1.Host) bool { return !h.Reset }), locked)
 	defer s.close()
 	r := &rotationRun{session: s, Rotation: options}

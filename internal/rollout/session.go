@@ -73,7 +73,12 @@ func (e *Engine) open(ctx context.Context, hosts []v1beta1.Host, mode locking) *
 	return s
 }
 
+var errGone = errors.New("it is gone")
+
 func (s *session) connect(h v1beta1.Host, l *link) (err error) {
+	if slices.Contains(s.Gone, h.Hostname) {
+		return errGone
+	}
 	if l.conn, err = s.Dialer.Dial(s.ctx, target(h)); err != nil {
 		return err
 	}

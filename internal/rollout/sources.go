@@ -132,7 +132,7 @@ func (s *session) gatherSources(ctx context.Context, h *HostFacts) error {
 	}
 	executableErr := s.gatherExecutable(ctx, h, tokens)
 	uploads, err := s.File.Uploads(h.Host, tokens)
-	problems := []error{executableErr, err}
+	problems := []error{executableErr, err, s.gatherHelper(h)}
 	home := sync.OnceValues(func() ([]byte, error) { return s.link(h).conn.Output(ctx, remote.Script(`cd && pwd`)) })
 	for _, upload := range uploads {
 		file := remote.File{Path: upload.Destination, Mode: upload.Mode, DirMode: upload.DirMode, User: upload.User, Group: upload.Group}
@@ -176,6 +176,8 @@ func (s *session) gatherExecutable(ctx context.Context, h *HostFacts, tokens v1b
 	var found *source
 	var err error
 	switch via := s.link(h).conn; {
+	case h.K0sDownloadURL+h.K0sBinaryPath+s.Driver.DefaultExecutable() == "":
+		err = errors.New("name the executable to upload, or give a --kit that has it")
 	case h.K0sDownloadURL == "":
 		found, err = s.sources.local(cmp.Or(h.K0sBinaryPath, s.Driver.DefaultExecutable()))
 	case h.UploadBinary:

@@ -47,20 +47,29 @@ func Identify(file io.ReaderAt) (Build, error) {
 
 // findRelease returns 0 for a file from before the stamp.
 func findRelease(file io.ReaderAt) (string, error) {
+	match, err := search(file, regexp.MustCompile(regexp.QuoteMeta(stampKey)+`(\d{1,9});`))
+	if match == nil {
+		return "0", err
+	}
+	return match[1], nil
+}
+
+// search returns the first match among a program's constants, or nil.
+func search(file io.ReaderAt, pattern *regexp.Regexp) ([]string, error) {
 	if program, err := elf.NewFile(file); err == nil && program.Section(".rodata") != nil {
 		section := program.Section(".rodata")
 		file = io.NewSectionReader(file, int64(section.Offset), int64(section.FileSize))
 	}
 	const step, overlap = 1 << 20, 64
-	pattern, window := regexp.MustCompile(regexp.QuoteMeta(stampKey)+`(\d{1,9});`), make([]byte, step+overlap)
+	window := make([]byte, step+overlap)
 	for offset := int64(0); ; offset += step {
 		n, err := file.ReadAt(window, offset)
-		if match := pattern.FindSubmatch(window[:n]); match != nil {
-			return string(match[1]), nil
+		if match := pattern.Find(window[:n]); match != nil {
+			return pattern.FindStringSubmatch(string(match)), nil
 		} else if errors.Is(err, io.EOF) {
-			return "0", nil
+			return nil, nil
 		} else if err != nil {
-			return "", err
+			return nil, err
 		}
 	}
 }

@@ -18,6 +18,8 @@ var form = regexp.MustCompile(`^v?(\d+\.\d+\.\d+(?:-[0-9A-Za-z.-]+)?)\+atoll\.(\
 type Number struct {
 	kubernetes *kubeversion.Version
 	release    int
+	// mark stands between the two.
+	mark string
 }
 
 // Parse reads a version such as v1.37.2+atoll.0.
@@ -25,7 +27,7 @@ func Parse(text string) (Number, error) {
 	if parts := form.FindStringSubmatch(text); parts != nil {
 		if kubernetes, err := kubeversion.ParseSemantic(parts[1]); err == nil {
 			release, err := strconv.Atoi(parts[2])
-			return Number{kubernetes, release}, err
+			return Number{kubernetes, release, releaseMark}, err
 		}
 	}
 	if strings.Contains(text, "+k0s") {
@@ -41,7 +43,7 @@ func (n Number) String() string {
 	if !n.Known() {
 		return unknown
 	}
-	return fmt.Sprintf("v%s%s%d", n.kubernetes, releaseMark, n.release)
+	return fmt.Sprintf("v%s%s%d", n.kubernetes, n.mark, n.release)
 }
 
 // Minor is the 37 of v1.37.2.

@@ -111,7 +111,7 @@ func (c hostChecker) foldKubeletArgs(f flag, all flags) {
 // checkInstallArgs lets the install command judge the flags that it will get.
 func (c *checker) checkInstallArgs() {
 	check := c.around.CheckInstallArgs
-	if check == nil {
+	if check == nil || c.cluster.Spec.Distribution == K3s {
 		return
 	}
 	report := func(at yamldoc.Path, err error) {

@@ -31,7 +31,9 @@ func (c hostChecker) run() {
 	h.DataDir = c.directory(c.at("dataDir"), h.DataDir)
 	h.KubeletRootDir = c.directory(c.at("kubeletRootDir"), h.KubeletRootDir)
 	c.checkPrivateNetwork()
-	c.foldFlags()
+	if c.foldFlags(); h.k3s {
+		c.checkK3sHost()
+	}
 	h.DataDir = cmp.Or(h.DataDir, DefaultDataDir)
 	if h.NoTaints && h.Role == RoleController {
 		c.invalid(c.at("noTaints"), `is for a controller that runs pods; write "role: controller+worker", or remove it`)

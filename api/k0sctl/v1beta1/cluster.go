@@ -35,6 +35,9 @@ type Metadata struct {
 
 // Spec holds every setting of a Cluster.
 type Spec struct {
+	// Distribution is what the hosts run. Empty means Atoll.
+	Distribution Distribution `json:"distribution,omitempty"`
+
 	Hosts   []Host  `json:"hosts"`
 	K0s     K0s     `json:"k0s,omitzero"`
 	Options Options `json:"options,omitzero"`

@@ -32,14 +32,16 @@ func Decode(node yamldoc.Node, around Surroundings) (*Cluster, Config) {
 	node.Decode(c.cluster, schema)
 	c.checkHeaders()
 	config := decodeConfig(node.Get("spec").Get("k0s").Get("config"), around.ConfigDocuments)
+	c.checkDistribution(config)
 	c.checkVersion()
 	c.checkOptions()
 	for i := range c.cluster.Spec.Hosts {
 		host := &c.cluster.Spec.Hosts[i]
-		host.index = i
+		host.index, host.k3s = i, c.cluster.Spec.Distribution == K3s
 		hostChecker{c, host}.run()
 	}
 	c.checkLayout()
+	c.checkK3sServers()
 	c.checkConfig(config)
 	c.checkInstallArgs()
 	return c.cluster, config

@@ -69,6 +69,7 @@ type Host struct {
 	Hooks        Hooks             `json:"hooks,omitzero"`
 
 	index int
+	k3s   bool
 }
 
 // SSH reaches a host with the built-in client. User and Port are empty when

@@ -73,6 +73,9 @@ func (h Host) kubeletArgs(address netip.Addr) string {
 
 // ConfigPath returns where a controller's k0s.yaml goes.
 func (h Host) ConfigPath() string {
+	if h.k3s {
+		return k3sClusterConfigPath
+	}
 	f, _ := h.flags().last(flagConfig)
 	return cmp.Or(f.value, DefaultConfigPath)
 }

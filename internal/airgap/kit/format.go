@@ -34,6 +34,9 @@ const (
 	Chart Kind = "chart"
 	// Template is the archive of a Helm chart for the fleet.
 	Template Kind = "template"
+	// K3s is its executable for one architecture, and K3sImages the archive that is released with it.
+	K3s       Kind = "k3s"
+	K3sImages Kind = "k3s-images"
 )
 
 // Contents is what kit.json holds.
@@ -54,7 +57,7 @@ type Part struct {
 	SHA256 string `json:"sha256"`
 	// Arch is set for an executable and for images, as Go names it.
 	Arch string `json:"arch,omitempty"`
-	// Name and Version are a chart's or template's own.
+	// Name and Version are a chart's or template's own. K3s has a Version too.
 	Name    string `json:"name,omitempty"`
 	Version string `json:"version,omitempty"`
 	// Images are the full names of those in an archive.
@@ -69,7 +72,7 @@ func (c Contents) All(kind Kind) []Part {
 	return slices.DeleteFunc(slices.Clone(c.Parts), func(p Part) bool { return p.Kind != kind })
 }
 
-// ForArch finds the Executable or the Images of an architecture.
+// ForArch finds the executable or the images of an architecture.
 func (c Contents) ForArch(kind Kind, arch string) (Part, bool) {
 	return c.find(func(p Part) bool { return p.Kind == kind && p.Arch == arch })
 }

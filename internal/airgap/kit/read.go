@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"regexp"
+	"sync"
 	"syscall"
 
 	"atoll.dev/atoll/internal/version"
@@ -31,6 +32,10 @@ type Kit struct {
 	places map[string]*io.SectionReader
 	// end is where the tar should end.
 	end int64
+
+	mu sync.Mutex
+	// builds spares a search of each executable for every host.
+	builds map[string]version.Build
 }
 
 // Open reads only the list of contents. Until Verify has passed, a part may be damaged or missing.
@@ -117,7 +122,24 @@ func (k *Kit) Open(part Part) *io.SectionReader {
 }
 
 // Identify describes the executable of a part.
-func (k *Kit) Identify(part Part) (version.Build, error) { return version.Identify(k.Open(part)) }
+func (k *Kit) Identify(part Part) (version.Build, error) {
+	if part.Kind == K3s {
+		return version.Build{Arch: part.Arch, Version: part.Version}, nil
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if build, known := k.builds[part.Path]; known {
+		return build, nil
+	}
+	build, err := version.Identify(k.Open(part))
+	if k.builds == nil {
+		k.builds = map[string]version.Build{}
+	}
+	if err == nil {
+		k.builds[part.Path] = build
+	}
+	return build, err
+}
 
 // Verify reads the whole kit, and names each part that is damaged or missing.
 func (k *Kit) Verify(ctx context.Context) error {

@@ -37,10 +37,29 @@ func (d *Draft) AddExecutable(file *io.SectionReader) (arch string, err error) {
 		return "", fmt.Errorf("it is %s, and the one before it %s; give executables of one version", build.Version, d.build.Version)
 	}
 	d.build = build
-	return build.Arch, d.add(Part{Kind: Executable, Path: "executables/linux-" + build.Arch + "/atoll", Arch: build.Arch}, func(w io.Writer) error {
+	return build.Arch, d.add(Part{Kind: Executable, Path: "executables/linux-" + build.Arch + "/atoll", Arch: build.Arch}, copying(file))
+}
+
+// AddK3s adds an executable of K3s, and the images of its release.
+func (d *Draft) AddK3s(file, images *io.SectionReader) error {
+	build, err := version.IdentifyK3s(file)
+	if err != nil {
+		return err
+	}
+	if others := d.Contents().All(K3s); len(others) > 0 && others[0].Version != build.Version {
+		return fmt.Errorf("it is %s, and the one before it %s; give executables of one version", build.Version, others[0].Version)
+	}
+	return errors.Join(
+		d.add(Part{Kind: K3s, Path: "executables/linux-" + build.Arch + "/k3s", Arch: build.Arch, Version: build.Version}, copying(file)),
+		d.add(Part{Kind: K3sImages, Path: "images/k3s-linux-" + build.Arch + ".tar.zst", Arch: build.Arch}, copying(images)),
+	)
+}
+
+func copying(file *io.SectionReader) func(io.Writer) error {
+	return func(w io.Writer) error {
 		_, err := io.Copy(w, io.NewSectionReader(file, 0, file.Size()))
 		return err
-	})
+	}
 }
 
 // AddImages adds the OCI archive of an architecture. write must give the same bytes each time.
@@ -110,7 +129,7 @@ func (d *Draft) Write(w io.Writer) error {
 	}
 	for _, part := range contents.Parts {
 		mode, sum := int64(0o644), &measure{Hash: sha256.New()}
-		if part.Kind == Executable {
+		if part.Kind == Executable || part.Kind == K3s {
 			mode = 0o755
 		}
 		if err := put(part.Path, mode, part.Size, func(w io.Writer) error { return d.fill[part.Path](io.MultiWriter(w, sum)) }); err != nil {

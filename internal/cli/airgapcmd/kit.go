@@ -59,6 +59,8 @@ func newKit() *cobra.Command {
 	flags.StringArrayVar(&order.Images, "image", nil, "an image that no chart or manifest names; repeatable")
 	flags.StringArrayVar(&order.Excluded, "exclude", nil, "an image that reaches the nodes in another way; repeatable")
 	flags.StringArrayVar(&order.Templates, "template", nil, "path, URL or oci:// address of a chart for the fleet; repeatable")
+	flags.StringArrayVar(&order.K3s, "k3s", nil, "the executable of K3s for one architecture; repeatable")
+	flags.StringArrayVar(&order.K3sImages, "k3s-images", nil, "the k3s-airgap-images-ARCH.tar.zst of each --k3s")
 	servers.register(flags)
 	servers.registerConcurrency(flags)
 	return cmd

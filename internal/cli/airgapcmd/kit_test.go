@@ -1,6 +1,7 @@
 package airgapcmd
 
 import (
+	"debug/elf"
 	"fmt"
 	"io"
 	"net/http"
@@ -123,4 +124,18 @@ func TestKitOfFormat1ServesItsConfig(t *testing.T) {
 	must(t, err)
 	_, err = airgap.Covers(t.Context(), k, &needs.Declaration{Config: config})
 	must(t, err)
+}
+
+func TestKitTakesK3sWithItsImages(t *testing.T) {
+	isolate(t)
+	k3s := append(airgaptest.Executable("k3s", "", ""), "v1.34.5+k3s1"...)
+	const machineAt = 18
+	k3s[machineAt] = byte(elf.EM_X86_64)
+	t.Chdir(airgaptest.Files(t, map[string]string{"atoll": string(airgaptest.Atoll("amd64")), "k3s": string(k3s), "images.zst": "\x28\xb5\x2f\xfd", "images.tar": "text"}))
+	args := []string{"kit", "-o", "site.kit", "--executable=atoll"}
+	fails(t, append(args, "--k3s=k3s"), "each --k3s needs one --k3s-images")
+	fails(t, append(args, "--k3s=k3s", "--k3s-images=images.tar"), "is not compressed with zstd")
+	fails(t, append(args, "--k3s=atoll", "--k3s-images=images.zst"), "is no executable of K3s")
+	succeeds(t, append(args, "--k3s=k3s", "--k3s-images=images.zst")...)
+	has(t, succeeds(t, "verify", "site.kit").stdout, "linux-amd64/k3s", "images/k3s-linux-amd64.tar.zst")
 }

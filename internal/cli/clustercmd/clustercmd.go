@@ -16,10 +16,12 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"atoll.dev/atoll/api/k0sctl/v1beta1"
 	"atoll.dev/atoll/internal/clusterfile"
 	"atoll.dev/atoll/internal/remote"
 	"atoll.dev/atoll/internal/rollout"
 	"atoll.dev/atoll/internal/rollout/atoll"
+	"atoll.dev/atoll/internal/rollout/k3s"
 )
 
 // New returns the command. normalArgs checks the arguments of `atoll install`, and returns those that it would store.
@@ -119,7 +121,11 @@ func (f *sharedFlags) withFile(cmd *cobra.Command, file *clusterfile.File, do fu
 		}
 	}
 	f.options.Operator = operator()
-	err := do(ctx, &rollout.Engine{File: file, Driver: f.driver, Dialer: dialer, Report: d, Options: f.options}, d)
+	var driver rollout.Driver = f.driver
+	if file.Cluster.Spec.Distribution == v1beta1.K3s {
+		driver = k3s.Driver{}
+	}
+	err := do(ctx, &rollout.Engine{File: file, Driver: driver, Dialer: dialer, Report: d, Options: f.options}, d)
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("%w; run the command again to go on", context.Cause(ctx))
 	}

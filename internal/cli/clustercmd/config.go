@@ -32,7 +32,10 @@ func newConfig(f *sharedFlags) *cobra.Command {
 					return errors.New("the file does not set spec.k0s.dynamicConfig; edit its spec.k0s.config and run apply, and see `atoll cluster status`")
 				}
 				return accessing(func(ctx context.Context, access *rollout.Access, d *display) error {
-					live := access.Node.(atoll.LiveConfig)
+					live, ok := access.Node.(atoll.LiveConfig)
+					if !ok {
+						return errors.New("K3s has no dynamic config; change the file, and apply it")
+					}
 					events, err := live.ConfigEvents(ctx, format)
 					if d.close(); err != nil {
 						return err

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"path"
 	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,6 +16,8 @@ import (
 
 	k0s "atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
+	"atoll.dev/atoll/internal/addons/charts"
+	"atoll.dev/atoll/internal/airgap/kit"
 	"atoll.dev/atoll/internal/backup"
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/controlplane/clusterconfig"
@@ -92,6 +95,14 @@ func (Driver) Settings(config []byte, controller v1beta1.Host) (rollout.Settings
 		s.PeerPorts = append(s.PeerPorts, etcdPeerPort)
 	}
 	return s, nil
+}
+
+// Cargo puts a kit's parts where the daemon looks for them.
+func (Driver) Cargo(h v1beta1.Host, _ *k0s.ClusterConfig) rollout.Cargo {
+	return rollout.Cargo{
+		Executable: kit.Executable, Archives: map[kit.Kind]string{kit.Images: path.Join(h.DataDir, "images", kit.ImagesFile)},
+		Charts: charts.KitDir(path.Join(h.DataDir, "helmhome")),
+	}
 }
 
 // InspectBackup verifies an archive of atoll's or k0s's.

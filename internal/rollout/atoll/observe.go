@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 
 	k0s "atoll.dev/atoll/api/k0s/v1beta1"
@@ -61,26 +60,7 @@ echo @status
 "$program" status -o json --status-socket "$socket" 2>/dev/null || true
 `
 
-type sections map[string][]string
-
-func (s sections) text(name string) []byte { return []byte(strings.Join(s[name], "\n")) }
-
-// file returns what the script's show has printed.
-func (s sections) file(name string) []byte {
-	var content []byte
-	for _, line := range s[name] {
-		if text, ok := strings.CutPrefix(line, "|"); ok {
-			content = append(content, text+"\n"...)
-		}
-	}
-	return content
-}
-
-func (s sections) has(entries ...string) bool {
-	return slices.ContainsFunc(entries, func(entry string) bool { return slices.Contains(s["entries"], entry) })
-}
-
-func (n *node) script(ctx context.Context, script string, args ...string) (sections, error) {
+func (n *node) script(ctx context.Context, script string, args ...string) (machine.Output, error) {
 	output, err := n.conn.Output(ctx, remote.Script(script, args...).AsRoot())
 	return machine.Sections(string(output)), err
 }
@@ -91,8 +71,8 @@ func (n *node) Observe(ctx context.Context) (rollout.Installation, error) {
 		return rollout.Installation{}, err
 	}
 	var state service.State
-	if n.program = string(found.text("program")); n.program != "" {
-		if err := json.Unmarshal(found.text("service"), &state); err != nil {
+	if n.program = found.Text("program"); n.program != "" {
+		if err := json.Unmarshal([]byte(found.Text("service")), &state); err != nil {
 			return rollout.Installation{}, fmt.Errorf("cannot read what `%s service show` says: %w", n.program, err)
 		}
 	}
@@ -106,31 +86,31 @@ func (n *node) Observe(ctx context.Context) (rollout.Installation, error) {
 	if err != nil {
 		return rollout.Installation{}, err
 	}
-	n.claimed = onDisk.has("atoll-format")
+	n.claimed = onDisk.Has("entries", "atoll-format")
 	installed := installation(n.host, state, args, found["units"], onDisk)
 	n.guards = installed.Guards
 	return installed, nil
 }
 
-func installation(declared v1beta1.Host, state service.State, args daemonArgs, units []string, disk sections) rollout.Installation {
-	claimed := disk.has("atoll-format")
+func installation(declared v1beta1.Host, state service.State, args daemonArgs, units []string, disk machine.Output) rollout.Installation {
+	claimed := disk.Has("entries", "atoll-format")
 	for _, unit := range units {
 		// Without an atoll to ask, the data directory vouches for the service.
 		if !strings.Contains(unit, "/k0s") || state.Foreign || !state.Installed && !claimed {
 			return rollout.Installation{Foreign: "it has the service " + unit + ", which atoll did not install"}
 		}
 	}
-	if !claimed && disk.has("etcd/member", "db/state.db", "kubelet.conf", "pki/admin.conf") {
+	if !claimed && disk.Has("entries", "etcd/member", "db/state.db", "kubelet.conf", "pki/admin.conf") {
 		return rollout.Installation{Foreign: args.dataDir + " holds a node that atoll did not write, probably k0s's; `k0s backup` and `apply --restore-from` move such a cluster"}
 	}
 	i := rollout.Installation{
-		Version: string(disk.text("version")), Service: state.Installed || len(units) > 0, Enabled: state.Enabled, Running: state.Running,
-		DataDir: args.dataDir, State: claimed, HalfRestored: disk.has("restore-unfinished"),
+		Version: disk.Text("version"), Service: state.Installed || len(units) > 0, Enabled: state.Enabled, Running: state.Running,
+		DataDir: args.dataDir, State: claimed, HalfRestored: disk.Has("entries", "restore-unfinished"),
 		// A guard has no status while it is between two daemons.
-		OnTrial: len(disk.text("trial")) > 0,
+		OnTrial: disk.Text("trial") != "",
 	}
 	var daemon status.Status
-	if json.Unmarshal(disk.text("status"), &daemon) == nil {
+	if json.Unmarshal([]byte(disk.Text("status")), &daemon) == nil {
 		i.RunningVersion, i.Running, i.OnTrial = daemon.Version, true, i.OnTrial || daemon.OnTrial
 		// The file must be the one that is known to work.
 		i.Guards = daemon.Executable != "" && (daemon.OnTrial || daemon.Version == i.Version)
@@ -141,7 +121,7 @@ func installation(declared v1beta1.Host, state service.State, args daemonArgs, u
 			i.Warnings = append(i.Warnings, warning.Component+": "+warning.Message)
 		}
 	}
-	controller := disk.has("cluster.json", "etcd/member", "db/state.db")
+	controller := disk.Has("entries", "cluster.json", "etcd/member", "db/state.db")
 	switch {
 	case state.Installed:
 		i.Role, i.KubeletDir = args.role(), args.kubeletRoot
@@ -154,27 +134,27 @@ func installation(declared v1beta1.Host, state service.State, args daemonArgs, u
 		i.Role = v1beta1.RoleWorker
 	}
 	if i.Role != v1beta1.RoleWorker || declared.IsController() && !claimed {
-		i.Setup.Config = disk.file("config")
+		i.Setup.Config = disk.File("config")
 	}
-	if claimed && (controller || disk.has("pki/node/node.key")) {
+	if claimed && (controller || disk.Has("entries", "pki/node/node.key")) {
 		readIdentity(&i, controller, disk)
 	}
 	return i
 }
 
-func readIdentity(i *rollout.Installation, controller bool, disk sections) {
-	i.ClusterID = pki.ClusterID(disk.file("ca"))
-	address, _, _ := strings.Cut(strings.TrimSpace(string(disk.file("address"))), " ")
+func readIdentity(i *rollout.Installation, controller bool, disk machine.Output) {
+	i.ClusterID = pki.ClusterID(disk.File("ca"))
+	address, _, _ := strings.Cut(strings.TrimSpace(string(disk.File("address"))), " ")
 	i.Address, _ = netip.ParseAddr(address)
-	if cert, err := pki.ParseCert(disk.file("node")); err == nil {
+	if cert, err := pki.ParseCert(disk.File("node")); err == nil {
 		i.Name, i.Member = pki.NodeName(cert.Subject)
 		i.NodeKey = pki.Fingerprint(cert.PublicKey)
 	}
 	if !controller {
 		i.Member = i.Member && i.ClusterID != ""
-		cached, _ := profile.Decode(disk.file("profile"))
+		cached, _ := profile.Decode(disk.File("profile"))
 		if i.Controllers = cached.APIServers; len(i.Controllers) == 0 {
-			i.Controllers = strings.Fields(strings.TrimPrefix(string(disk.file("server")), "https://"))
+			i.Controllers = strings.Fields(strings.TrimPrefix(string(disk.File("server")), "https://"))
 		}
 		return
 	}
@@ -184,14 +164,14 @@ func readIdentity(i *rollout.Installation, controller bool, disk sections) {
 		Joining         bool
 	}
 	// A damaged record is the daemon's to rebuild.
-	_ = json.Unmarshal(disk.file("record"), &record)
+	_ = json.Unmarshal(disk.File("record"), &record)
 	i.Member, i.Name, i.Datastore = !record.Joining && !i.HalfRestored, cmp.Or(i.Name, record.Name), record.ClusterID
-	if disk.has("etcd/member", "db/state.db") || record.ClusterID != "" {
+	if disk.Has("entries", "etcd/member", "db/state.db") || record.ClusterID != "" {
 		i.Shape = shape(record.Cluster.Storage, record.Cluster.PodCIDR, record.Cluster.ServiceCIDR, record.Cluster.DualStack)
 	}
 	// What is left of a controller whose datastore is gone cannot carry the cluster on.
 	if local := record.Cluster.Storage == k0s.KindEtcd || record.Cluster.Storage == k0s.KindSQLite; local && record.ClusterID != "" &&
-		!disk.has("etcd/member", "etcd/atoll-resync", "db/state.db") {
+		!disk.Has("entries", "etcd/member", "etcd/atoll-resync", "db/state.db") {
 		i.Member, i.LostData = false, true
 	}
 }

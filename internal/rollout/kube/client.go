@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"net/http"
-	"net/url"
 	"time"
 
 	"k8s.io/client-go/discovery/cached/memory"
@@ -14,7 +12,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/restmapper"
-	"k8s.io/client-go/tools/clientcmd"
 )
 
 const (
@@ -32,21 +29,12 @@ type Client struct {
 
 // Connect uses the credentials of a kubeconfig, but reaches the API through dial and never at the kubeconfig's address.
 func Connect(kubeconfig []byte, dial func(context.Context) (net.Conn, error)) (*Client, error) {
-	file, err := clientcmd.Load(kubeconfig)
+	config, err := PlainConfig(kubeconfig)
 	if err != nil {
 		return nil, err
 	}
-	cluster, user, err := Credentials(file)
-	if err != nil {
-		return nil, err
-	}
-	config := &rest.Config{
-		Host: "https://" + ServerName, UserAgent: fieldManager, QPS: -1, Timeout: 30 * time.Second,
-		TLSClientConfig: rest.TLSClientConfig{CAData: cluster.CertificateAuthorityData, CertData: user.ClientCertificateData, KeyData: user.ClientKeyData},
-		Dial:            func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
-		Proxy:           func(*http.Request) (*url.URL, error) { return nil, nil },
-		WarningHandler:  rest.NoWarnings{},
-	}
+	config.Host, config.Timeout = "https://"+ServerName, 30*time.Second
+	config.Dial = func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }
 	return ForConfig(config)
 }
 

@@ -2,7 +2,10 @@ package kube
 
 import (
 	"errors"
+	"net/http"
+	"net/url"
 
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
@@ -46,4 +49,18 @@ func Rename(kubeconfig []byte, n Naming) ([]byte, error) {
 		cluster.Server, cluster.TLSServerName = n.Server, ServerName
 	}
 	return pki.Kubeconfig{ClusterName: n.Cluster, ContextName: n.Cluster, UserName: n.User, Cluster: cluster, User: user}.Encode()
+}
+
+// PlainConfig reaches the API at a kubeconfig's address, and takes no more from it than Credentials does.
+func PlainConfig(kubeconfig []byte) (*rest.Config, error) {
+	file, err := clientcmd.Load(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	cluster, user, err := Credentials(file)
+	return &rest.Config{
+		Host: cluster.Server, UserAgent: fieldManager, QPS: -1, WarningHandler: rest.NoWarnings{},
+		TLSClientConfig: rest.TLSClientConfig{ServerName: ServerName, CAData: cluster.CertificateAuthorityData, CertData: user.ClientCertificateData, KeyData: user.ClientKeyData},
+		Proxy:           func(*http.Request) (*url.URL, error) { return nil, nil },
+	}, err
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -66,9 +67,31 @@ func parse(output string, now time.Time) (Facts, error) {
 	}, nil
 }
 
+// Output is a script's, by section.
+type Output map[string][]string
+
+// Text returns one section.
+func (o Output) Text(name string) string { return strings.Join(o[name], "\n") }
+
+// File returns a section whose lines were printed with "|" before each, so that none passes for a heading.
+func (o Output) File(name string) []byte {
+	var content []byte
+	for _, line := range o[name] {
+		if text, ok := strings.CutPrefix(line, "|"); ok {
+			content = append(content, text+"\n"...)
+		}
+	}
+	return content
+}
+
+// Has reports whether a section has one of the lines.
+func (o Output) Has(name string, lines ...string) bool {
+	return slices.ContainsFunc(lines, func(line string) bool { return slices.Contains(o[name], line) })
+}
+
 // Sections cuts a script's output at each line of "@" and a name, and returns the lines under each name.
-func Sections(output string) map[string][]string {
-	sections, current := map[string][]string{}, ""
+func Sections(output string) Output {
+	sections, current := Output{}, ""
 	for line := range strings.Lines(output) {
 		line = strings.TrimSuffix(line, "\n")
 		if name, ok := strings.CutPrefix(line, "@"); ok {
