@@ -19,10 +19,11 @@ STORE := etcd
 RELEASE := 0
 # These have a target of their own, as the aim for `make test` is 25 minutes.
 LONG_TESTS := $(subst $() ,|,$(strip \
-	TestApplyConverges TestApplyControllers TestApplyFromAKit TestApplyGrows TestApplyOverIPv6 TestAvailability TestBringYourOwn \
-	TestBundles TestCertificatesOfAWrongClock TestDualStack TestGrowth TestHelmFailures TestHelmFromK0s TestHelmLeaders TestIPv6Only \
-	TestK0sctlContract TestLoadBalancers TestLocalVolumes TestMetricsServer TestMirrorsAndDropIns TestNetworkPolicyAlone TestQuota \
-	TestRemovingLocalVolumes TestRotate TestShortCertificates TestSQLiteLevelsOff TestStacksOnSeveral TestUpdateFailures TestUpdateOfSixHosts TestVirtualIP))
+	TestApplyControllers TestApplyConverges TestApplyFromAKit TestApplyGrows TestApplyK3s TestApplyOverIPv6 TestAvailability TestBringYourOwn \
+	TestBundles TestCertificatesOfAWrongClock TestDualStack TestFleetFailures TestFleetO TestFleetWith TestGrowth TestHelmFailures \
+	TestHelmFromK0s TestHelmLeaders TestIPv6Only TestK0sctlContract TestLoadBalancers TestLocalVolumes TestMetricsServer TestMirrorsAndDropIns \
+	TestNetworkPolicyAlone TestQuota TestRemovingLocalVolumes TestRotate TestShortCertificates TestSQLiteLevelsOff TestStacksOnSeveral \
+	TestUpdateFailures TestUpdateOfSixHosts TestVirtualIP))
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
@@ -43,7 +44,7 @@ sources = $(filter-out %_test.go,$(shell find $(1) -type f))
 # link takes the executable's path, its release, and more flags.
 link = go build $(3) -ldflags "$$(<.build/ldflags) -X atoll.dev/atoll/internal/version.stamp=atoll.release=$$(($(2)));" -o $(1) ./cmd/atoll
 
-.PHONY: build updates up down test lint vet unit e2e e2e-long chaos bench fresh-clone test-tools images debian-root servers plugins env clean FORCE
+.PHONY: build updates up down test lint vet unit e2e e2e-long chaos bench fresh-clone test-tools images debian-root servers plugins fleet-tools env clean FORCE
 
 build: bin/atoll
 
@@ -80,7 +81,7 @@ clean:
 c-toolchain:
 	@hack/install-packages.sh gcc libc6-dev libseccomp-dev pkg-config
 
-include hack/payload.mk hack/images.mk hack/plugins.mk
+include hack/payload.mk hack/images.mk hack/plugins.mk hack/fleet.mk
 
 ## A local cluster
 
@@ -119,12 +120,12 @@ e2e bench: export E2E_RUN := $(value RUN)
 e2e bench: export ATOLL_BINARY := $(abspath bin/atoll)
 e2e bench: export ATOLL_IMAGES := $(abspath $(IMAGES))
 
-# The later releases cost two more links, so a RUN gets them only if it has the word Update.
-e2e: test-tools bin/atoll images debian-root servers plugins $(if $(findstring Update,$(or $(value RUN),Update)),updates)
+# The later releases cost two more links, so a RUN gets them only if it has one of these words.
+e2e: test-tools bin/atoll images debian-root servers plugins fleet-tools $(if $(or $(findstring Update,$(or $(value RUN),Update)),$(findstring FleetOf,$(value RUN))),updates)
 	hack/e2e.sh $(E2E_TIMEOUT) "$$E2E_RUN" '$(if $(value RUN),,$(LONG_TESTS))'
 
 e2e-long:
-	$(MAKE) e2e RUN='$(LONG_TESTS)' E2E_TIMEOUT=90m
+	$(MAKE) e2e RUN='$(LONG_TESTS)' E2E_TIMEOUT=150m
 
 # Every wait in it is bounded, and the whole by two minutes for each fault.
 chaos:

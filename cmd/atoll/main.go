@@ -26,6 +26,7 @@ var servers = map[string]func(args []string) int{
 	component.Containerd:        upstream.Containerd,
 	component.Kubelet:           upstream.Kubelet,
 	component.NodeServices:      upstream.NodeServices,
+	component.Fleet:             cli.RunFleet,
 }
 
 func main() {

@@ -65,6 +65,8 @@ func (f *controllerFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.own.NoTaints, "no-taints", false, "with --enable-worker, run any pod")
 	flags.BoolVar(&f.own.Single, "single", false, "be the whole cluster: run any pod, keep objects in SQLite, and admit no other host")
 	flags.BoolVar(&f.own.DynamicConfig, "enable-dynamic-config", false, "keep the cluster-wide settings in the cluster, where the config file only seeds them")
+	flags.BoolVar(&f.own.EnableFleet, "enable-fleet", false, "make and keep the clusters that this one's ClusterDeployments declare")
+	flags.DurationVar(&f.own.FleetPeriod, "fleet-period", time.Minute, "how often the fleet looks at its machines")
 	flags.BoolVar(&f.own.InitOnly, "init-only", false, "make the keys and certificates, then exit")
 	flags.StringSliceVar((*[]string)(&f.own.Disabled), "disable-components", nil, "parts not to run, out of "+strings.Join(component.Optional(), ", "))
 	flags.StringSliceVar(&f.own.ExcludeFromPlans, "exclude-from-plans", nil, "kinds of host that no plan of autopilot may name, out of controller and worker")
@@ -106,6 +108,11 @@ func (f *controllerFlags) flagOptions(cmd *cobra.Command, log *slog.Logger) (nod
 		} else if o.Disabled.Has(component.Autopilot) {
 			log.Warn("--exclude-from-plans has no effect on a controller whose autopilot is disabled")
 		}
+	}
+	if o.FleetPeriod < time.Second {
+		problems = append(problems, errors.New("--fleet-period must be a second or more"))
+	} else if cmd.Flags().Changed("fleet-period") && !o.EnableFleet {
+		log.Warn("--fleet-period has no effect without --enable-fleet")
 	}
 	var err error
 	if o.ControllerManagerArgs, err = cmdline.Split(f.managerArgs); err != nil {

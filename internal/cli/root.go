@@ -16,6 +16,7 @@ import (
 
 	"atoll.dev/atoll/internal/cli/airgapcmd"
 	"atoll.dev/atoll/internal/cli/clustercmd"
+	"atoll.dev/atoll/internal/cli/fleetcmd"
 	"atoll.dev/atoll/internal/cli/labcmd"
 )
 
@@ -73,7 +74,7 @@ func newRoot(tools Tools, stdout io.Writer) *cobra.Command {
 	root.AddCommand(
 		newController(logs), newWorker(logs), newToken(), newKubeconfig(), newConfig(), newStatus(), newSysinfo(),
 		newReset(logs), newVersion(), newKubectl(tools), newCtr(tools), labcmd.New(), newAgent(), newCerts(), newSupportBundle(),
-		clustercmd.New(NormalInstallArgs), airgapcmd.New(), newUpdate(logs),
+		clustercmd.New(NormalInstallArgs), airgapcmd.New(), newUpdate(logs), fleetcmd.New(),
 	)
 	root.AddCommand(slices.Concat(serviceCommands(logs), backupCommands(tools, logs), etcdCommands(), formerConfigNames())...)
 	// The completion commands take their output when they are made.

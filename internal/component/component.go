@@ -21,6 +21,8 @@ const (
 	Kubelet           = "kubelet"
 	// NodeServices holds kube-proxy and CoreDNS.
 	NodeServices = "node-services"
+	// Fleet is the manager of other clusters.
+	Fleet = "fleet"
 )
 
 // Parts inside the daemon or NodeServices that can be switched off.

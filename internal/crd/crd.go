@@ -19,7 +19,7 @@ import (
 
 // Define creates or updates a resource that has one version.
 func Define(ctx context.Context, client dynamic.Interface, resource schema.GroupVersionResource, kind string,
-	scope apiextensionsv1.ResourceScope, version apiextensionsv1.CustomResourceDefinitionVersion,
+	scope apiextensionsv1.ResourceScope, version apiextensionsv1.CustomResourceDefinitionVersion, shortNames ...string,
 ) error {
 	version.Name, version.Served, version.Storage = resource.Version, true, true
 	definition := apiextensionsv1.CustomResourceDefinition{
@@ -27,7 +27,9 @@ func Define(ctx context.Context, client dynamic.Interface, resource schema.Group
 		ObjectMeta: metav1.ObjectMeta{Name: resource.GroupResource().String()},
 		Spec: apiextensionsv1.CustomResourceDefinitionSpec{
 			Group: resource.Group, Scope: scope, Versions: []apiextensionsv1.CustomResourceDefinitionVersion{version},
-			Names: apiextensionsv1.CustomResourceDefinitionNames{Kind: kind, ListKind: kind + "List", Plural: resource.Resource, Singular: strings.ToLower(kind)},
+			Names: apiextensionsv1.CustomResourceDefinitionNames{
+				Kind: kind, ListKind: kind + "List", Plural: resource.Resource, Singular: strings.ToLower(kind), ShortNames: shortNames,
+			},
 		},
 	}
 	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&definition)

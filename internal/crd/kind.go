@@ -3,9 +3,7 @@ package crd
 import (
 	"context"
 	"reflect"
-	"strings"
 
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -19,72 +17,18 @@ type Kind[T any] struct {
 	Version schema.GroupVersion
 }
 
-// Column is one that kubectl shows.
-type Column = apiextensionsv1.CustomResourceColumnDefinition
-
 func (k Kind[T]) name() string { return reflect.TypeFor[T]().Name() }
 
 func (k Kind[T]) resource() schema.GroupVersionResource {
-	return k.Version.WithResource(strings.ToLower(k.name()) + "s")
+	return Definition{Type: reflect.TypeFor[T](), Version: k.Version}.Resource()
 }
 
 // Objects is the untyped client.
 func (k Kind[T]) Objects() dynamic.ResourceInterface { return k.Client.Resource(k.resource()) }
 
-// Define takes the schema from T's fields, and from their tags doc, pattern and required.
+// Define writes the kind's definition.
 func (k Kind[T]) Define(ctx context.Context, description string, columns ...Column) error {
-	root := schemaOf(reflect.TypeFor[T]())
-	root.Description = description
-	return Define(ctx, k.Client, k.resource(), k.name(), apiextensionsv1.ClusterScoped, apiextensionsv1.CustomResourceDefinitionVersion{
-		Schema:                   &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: root},
-		Subresources:             &apiextensionsv1.CustomResourceSubresources{Status: &apiextensionsv1.CustomResourceSubresourceStatus{}},
-		AdditionalPrinterColumns: append(columns, Column{Name: "Age", Type: "date", JSONPath: ".metadata.creationTimestamp"}),
-	})
-}
-
-type props = apiextensionsv1.JSONSchemaProps
-
-func schemaOf(t reflect.Type) *props {
-	switch kind := t.Kind(); {
-	case t == reflect.TypeFor[metav1.Time]():
-		return &props{Type: "string", Format: "date-time"}
-	case t == reflect.TypeFor[metav1.ObjectMeta]():
-		return &props{Type: "object"}
-	case kind == reflect.Pointer:
-		return schemaOf(t.Elem())
-	case kind == reflect.Slice:
-		return &props{Type: "array", Items: &apiextensionsv1.JSONSchemaPropsOrArray{Schema: schemaOf(t.Elem())}}
-	case kind == reflect.Map:
-		return &props{Type: "object", AdditionalProperties: &apiextensionsv1.JSONSchemaPropsOrBool{Allows: true, Schema: schemaOf(t.Elem())}}
-	case kind == reflect.Struct:
-		object := &props{Type: "object", Properties: map[string]props{}}
-		addFields(object, t)
-		return object
-	case kind == reflect.Bool:
-		return &props{Type: "boolean"}
-	case kind == reflect.String:
-		return &props{Type: "string"}
-	}
-	return &props{Type: "integer", Format: "int64"}
-}
-
-func addFields(object *props, t reflect.Type) {
-	for field := range t.Fields() {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if name == "" {
-			addFields(object, field.Type)
-			continue
-		}
-		property := schemaOf(field.Type)
-		if property.Description = field.Tag.Get("doc"); property.Items != nil {
-			property.Items.Schema.Pattern = field.Tag.Get("pattern")
-		} else {
-			property.Pattern = field.Tag.Get("pattern")
-		}
-		if object.Properties[name] = *property; field.Tag.Get("required") != "" {
-			object.Required = append(object.Required, name)
-		}
-	}
+	return Definition{Type: reflect.TypeFor[T](), Version: k.Version, Description: description, Columns: columns}.Write(ctx, k.Client)
 }
 
 func decode[T any](item *unstructured.Unstructured, err error) (*T, error) {

@@ -39,6 +39,9 @@ type ControllerOptions struct {
 	// InitOnly stops once the keys and certificates are there.
 	InitOnly bool
 
+	EnableFleet bool
+	FleetPeriod time.Duration
+
 	Disabled              component.Disabled
 	ExcludeFromPlans      []string
 	ControllerManagerArgs []string
@@ -108,6 +111,9 @@ func (d *daemon) startController(ctx context.Context, c ControllerOptions) error
 	}
 	if d.backups.Store(backups); !c.Disabled.Has(component.Autopilot) {
 		d.obeyAsController(plane, c)
+	}
+	if c.EnableFleet {
+		return d.startFleet(plane.Name(), c.FleetPeriod)
 	}
 	return nil
 }

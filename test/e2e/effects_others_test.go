@@ -28,6 +28,11 @@ func loneScene() scene {
 			r.awaitPlan(t, "Restricted", "--exclude-from-plans=controller")
 			return nil
 		}},
+		{"--enable-fleet", "true", onController.prints("kubectl get clustertmpl -A", "proxmox-k3s")},
+		{"--fleet-period", "77s", func(_ *testing.T, r rig) error {
+			manager, err := r.controller.process("fleet")
+			return errors.Join(err, containing(strings.Join(manager.Args, " "), "--period=1m17s"))
+		}},
 		{"--verbose", "false", func(t *testing.T, r rig) error {
 			return unless(!strings.Contains(r.controller.log(t), "level=INFO"), "the log has progress")
 		}},

@@ -33,7 +33,13 @@ type site struct{ *lab.Lab }
 
 func newSite(t testing.TB) site {
 	t.Helper()
-	l, err := lab.Create(t.Context(), lab.Spec{Name: labName(), Executable: setting(t, "ATOLL_BINARY"), Ephemeral: true})
+	return newSiteOf(t, lab.Spec{})
+}
+
+func newSiteOf(t testing.TB, spec lab.Spec) site {
+	t.Helper()
+	spec.Name, spec.Executable, spec.Ephemeral = labName(), setting(t, "ATOLL_BINARY"), true
+	l, err := lab.Create(t.Context(), spec)
 	must(t, err)
 	t.Cleanup(func() {
 		if t.Failed() {

@@ -128,7 +128,7 @@ func (h host) addUser(t testing.TB, name string, grant privilege) {
 func daemonLog(h *lab.Host) ([]byte, error) {
 	switch h.Init() {
 	case lab.Systemd:
-		return h.Output(context.Background(), "journalctl", "--output=cat", "--unit=k0scontroller", "--unit=k0sworker")
+		return h.Output(context.Background(), "journalctl", "--output=cat", "--unit=k0scontroller", "--unit=k0sworker", "--unit=k3s", "--unit=k3s-agent")
 	case lab.OpenRC:
 		controller, _ := h.ReadFile("/var/log/k0scontroller.log")
 		worker, _ := h.ReadFile("/var/log/k0sworker.log")

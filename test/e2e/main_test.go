@@ -9,12 +9,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
+	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
+
 	"atoll.dev/atoll/internal/lab"
 	"atoll.dev/atoll/internal/lab/labtest"
 )
 
 func TestMain(m *testing.M) {
 	lab.RunInternal()
+	runtimelog.SetLogger(logr.Discard())
 	os.Exit(m.Run())
 }
 

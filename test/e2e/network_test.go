@@ -58,7 +58,7 @@ func (h host) serveClientAddressOn(t *testing.T, addr netip.Addr) string {
 	return "http://" + listener.Addr().String()
 }
 
-func (h host) listen(t *testing.T, address string) (listener net.Listener) {
+func (h host) listen(t testing.TB, address string) (listener net.Listener) {
 	t.Helper()
 	must(t, h.InNetwork(func() (err error) {
 		listener, err = net.Listen("tcp", address)

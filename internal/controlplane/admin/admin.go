@@ -74,7 +74,7 @@ func Tokens(paths layout.Paths) (token.Store, error) {
 }
 
 func connect(paths layout.Paths) (*kubernetes.Clientset, error) {
-	config, err := restConfig(paths)
+	config, err := RESTConfig(paths)
 	if err != nil {
 		return nil, err
 	}
@@ -83,14 +83,15 @@ func connect(paths layout.Paths) (*kubernetes.Clientset, error) {
 
 // API returns the administrator's client of the cluster that this host is a controller of.
 func API(paths layout.Paths) (*kube.Client, error) {
-	config, err := restConfig(paths)
+	config, err := RESTConfig(paths)
 	if err != nil {
 		return nil, err
 	}
 	return kube.ForConfig(config)
 }
 
-func restConfig(paths layout.Paths) (*rest.Config, error) {
+// RESTConfig is the administrator's, for a command.
+func RESTConfig(paths layout.Paths) (*rest.Config, error) {
 	if err := checkController(paths); err != nil {
 		return nil, err
 	}

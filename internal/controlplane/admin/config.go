@@ -37,7 +37,7 @@ func OpenDynamicConfig(ctx context.Context, paths layout.Paths) (DynamicConfig, 
 	if err != nil {
 		return DynamicConfig{}, err
 	}
-	config, err := restConfig(paths)
+	config, err := RESTConfig(paths)
 	if err != nil {
 		return DynamicConfig{}, err
 	}

@@ -116,6 +116,9 @@ func (p Paths) WorkerProfile() string { return p.data("worker-profile.yaml") }
 // EgressConfig sends the API server's calls into the cluster through the tunnel.
 func (p Paths) EgressConfig() string { return p.data("konnectivity.conf") }
 
+// Kits holds those from which the fleet takes executables, images and templates.
+func (p Paths) Kits() string { return p.data("kits") }
+
 // DataEntries lists what atoll creates or reads directly in the data directory, but for FormatFile.
 // Anything else there belongs to someone else.
 func (p Paths) DataEntries() []string {
@@ -123,7 +126,7 @@ func (p Paths) DataEntries() []string {
 		p.ClusterFile(), p.ControllersFile(), p.AddressFile(), p.Bin(), p.PKI(), p.Etcd(), p.DB(), p.Images(), p.Manifests(),
 		p.ContainerdRoot(), p.data("kubelet"), p.KubeletKubeconfig(), p.WorkerProfile(), p.EgressConfig(), p.data("stacks.json"), p.data("network-policy.json"),
 		// The mark comes last, so that a reset which is killed leaves it with what it guards.
-		p.HelmHome(), p.Scratch(), p.RestoreUnfinished(),
+		p.HelmHome(), p.Kits(), p.Scratch(), p.RestoreUnfinished(),
 	}
 }
 

@@ -1,0 +1,2 @@
+controlPlaneNumber: 1
+machines: []
