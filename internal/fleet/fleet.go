@@ -108,8 +108,10 @@ func checker(driver atoll.Driver) func(*v1alpha1.Cluster, []v1alpha1.Make) error
 	providers := map[string]func(v1alpha1.Make) error{proxmox.Name: proxmox.Check, existing.Name: existing.Check}
 	return func(cluster *v1alpha1.Cluster, makes []v1alpha1.Make) error {
 		for _, made := range makes {
-			if check := providers[made.Provider]; check != nil && check(made) != nil {
-				return fmt.Errorf("for a %s: %w", made.Role, check(made))
+			if check := providers[made.Provider]; check != nil {
+				if err := check(made); err != nil {
+					return fmt.Errorf("for a %s: %w", made.Role, err)
+				}
 			}
 		}
 		return bootstrap.Check(driver, cluster, makes)

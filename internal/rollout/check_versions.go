@@ -14,8 +14,7 @@ func (h *HostPlan) nextVersion() version.Number {
 	if h.Upload {
 		text = h.Executable.Version
 	}
-	next := version.OfAny(text)
-	return next
+	return version.OfAny(text)
 }
 
 // newMinor returns the Kubernetes minor version that the controllers are to get, or 0 if they have it.

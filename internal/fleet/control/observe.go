@@ -40,7 +40,7 @@ func (s *pass) host(ctx context.Context, m machine) (h bootstrap.Host, err error
 
 // loginKey remembers each key for the cluster's end, as people delete the Secret with the same command as the deployment.
 func (s *pass) loginKey(ctx context.Context, secret client.ObjectKey) (ssh.Signer, error) {
-	key, err := LoginKey(objects.Identity(ctx, s, secret.Namespace, secret.Name))
+	key, err := s.readLoginKey(ctx, secret)
 	if err == nil {
 		s.loginKeys.Store(secret, key)
 	} else if last, known := s.loginKeys.Load(secret); known && apierrors.IsNotFound(err) && v1alpha1.Marked(s.cluster, v1alpha1.DestroyAnnotation) {
@@ -49,8 +49,8 @@ func (s *pass) loginKey(ctx context.Context, secret client.ObjectKey) (ssh.Signe
 	return key, err
 }
 
-// LoginKey reads the private key out of an identity's Secret.
-func LoginKey(identity map[string][]byte, err error) (ssh.Signer, error) {
+func (s *pass) readLoginKey(ctx context.Context, secret client.ObjectKey) (ssh.Signer, error) {
+	identity, err := objects.Identity(ctx, s, secret.Namespace, secret.Name)
 	if err != nil {
 		return nil, err
 	}

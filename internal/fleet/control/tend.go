@@ -38,10 +38,11 @@ func (s *pass) tend(ctx context.Context, run bootstrap.Run) error {
 	status, backups := &s.cluster.Status, s.cluster.Spec.Backup
 	// Without a virtual IP it names one controller, which may be the one that is down.
 	stale := !status.Serves || s.now.Sub(fetched).Abs() > time.Hour || s.cluster.Spec.VirtualIP == "" && !status.Ready
-	newest, _ := series.Parse(filepath.Base(s.newestBackup()))
+	status.Backup = s.newestBackup()
+	newest, _ := series.Parse(filepath.Base(status.Backup))
 	due := !backups.Disabled && s.now.Sub(newest.Time) >= backups.Interval()
 	reopen := where(s.machines, func(m machine) bool { return m.Status.Node.Drained && works(m) && m != s.restart })
-	if status.Backup = s.newestBackup(); !stale && !due && s.restart == nil && len(reopen) == 0 {
+	if !stale && !due && s.restart == nil && len(reopen) == 0 {
 		return nil
 	}
 	return run.With(ctx, func(a *rollout.Access) (err error) {

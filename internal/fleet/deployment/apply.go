@@ -19,8 +19,6 @@ import (
 	"atoll.dev/atoll/internal/fleet/objects"
 )
 
-func isRace(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-
 // apply has the API try all writes before it makes one. No object owns another, so no deletion ever cascades to a machine.
 func (k *Keeper) apply(ctx context.Context, d *kcm.ClusterDeployment, r rendering) error {
 	cluster := kinds.Copy(r.cluster)

@@ -112,7 +112,7 @@ func (k *Keeper) declare(ctx context.Context, d *kcm.ClusterDeployment) (r rende
 		return rendering{}, nil
 	}
 	d.Status.Makes, verdict = r.makes(), k.apply(ctx, d, r)
-	if isRace(verdict) {
+	if objects.IsRace(verdict) {
 		return r, verdict
 	}
 	if judge(kcm.HelmReleaseReady, verdict) && !d.Spec.DryRun {

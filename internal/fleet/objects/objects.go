@@ -153,7 +153,7 @@ func Line(err error) string {
 	if err == nil {
 		return ""
 	}
-	return fmt.Sprintf("%.1500s", strings.Join(strings.Fields(strings.ReplaceAll(err.Error(), "\n", " ")), " "))
+	return fmt.Sprintf("%.1500s", strings.Join(strings.Fields(err.Error()), " "))
 }
 
 // Backoff is the pause after a number of failures in a row.

@@ -45,8 +45,7 @@ func (a API) Every(pass Pass) reconcile.Reconciler {
 	return reconcile.Func(func(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {
 		next, err := pass(ctx, r.NamespacedName)
 		switch {
-		case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
-			// The cache was a moment behind.
+		case IsRace(err):
 			return reconcile.Result{RequeueAfter: 200 * time.Millisecond}, nil
 		case err != nil || next == Never:
 			return reconcile.Result{}, err
@@ -56,6 +55,9 @@ func (a API) Every(pass Pass) reconcile.Reconciler {
 		return reconcile.Result{RequeueAfter: next}, nil
 	})
 }
+
+// IsRace reports whether a write has failed only because the cache was a moment behind.
+func IsRace(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 
 // Never is a Pass's answer for an object that is gone.
 const Never time.Duration = -1

@@ -28,6 +28,8 @@ const (
 	configEntry   = "atoll.yaml"
 )
 
+var errNoBackup = errors.New("it is no backup of K3s; make one with `atoll cluster backup`")
+
 const backupScript = `
 program=$1 data=$2 join=$3 config=$4 dir=$2/server/atoll-backup
 umask 077
@@ -68,7 +70,7 @@ func (Driver) InspectBackup(archive io.Reader) (rollout.Backup, error) {
 func unpack(archive io.Reader, take func(snapshot io.Reader) error) (files map[string][]byte, created time.Time, err error) {
 	plain, err := gzip.NewReader(archive)
 	if err != nil {
-		return nil, created, errors.New("it is no backup of K3s; make one with `atoll cluster backup`")
+		return nil, created, errNoBackup
 	}
 	files, entries := map[string][]byte{}, tar.NewReader(plain)
 	for err == nil {
@@ -89,7 +91,7 @@ func unpack(archive io.Reader, take func(snapshot io.Reader) error) (files map[s
 	if err != nil {
 		return nil, created, fmt.Errorf("the backup is not whole: %w", err)
 	} else if len(files) < 3 || created.IsZero() {
-		return nil, created, errors.New("it is no backup of K3s; make one with `atoll cluster backup`")
+		return nil, created, errNoBackup
 	}
 	return files, created, nil
 }

@@ -78,14 +78,15 @@ func Examine(ctx context.Context, secret map[string][]byte, made v1alpha1.Make) 
 }
 
 func (s spec) examineTemplate(template pve.VM, config pve.Config, err error) Finding {
+	if err == nil {
+		err = checkTemplate(config)
+	}
 	f := Finding{Subject: fmt.Sprintf("the template %d on %s", template.ID, template.Node), Fault: err}
 	if err != nil {
 		return f
 	}
 	_, disk := config.BootDisk()
 	switch agent := pve.Property(config["agent"], "") + pve.Property(config["agent"], "enabled"); {
-	case checkTemplate(config) != nil:
-		f.Fault = checkTemplate(config)
 	case len(s.pool) == 0 && agent != "1":
 		f.Note = "it has the guest agent switched off; DHCP needs qemu-guest-agent in its disk"
 	case s.DiskGiB > 0 && disk > int64(s.DiskGiB)<<30:
