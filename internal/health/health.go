@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -126,9 +127,14 @@ func (t *Tracker) Report(name string, err error) {
 	}
 }
 
+var figures = regexp.MustCompile(`\d[\w.]*`)
+
+// warn logs a warning again when its words change, but not for each new figure in it.
 func (t *Tracker) warn(c *component, next Problem) {
-	if c.warning == nil {
+	if c.warning == nil || figures.ReplaceAllString(c.warning.Message, "") != figures.ReplaceAllString(next.Message, "") {
 		t.log.Warn(next.Message, "component", next.Component)
+	}
+	if c.warning == nil {
 		c.warning = &next
 	}
 	c.warning.Message = next.Message

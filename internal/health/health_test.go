@@ -123,3 +123,14 @@ func TestStatesShowSymptomsAndCountEveryRestart(t *testing.T) {
 		}
 	}
 }
+
+func TestAWarningWithAnotherCauseIsLogged(t *testing.T) {
+	var log strings.Builder
+	tracker := NewTracker(slog.New(slog.NewTextHandler(&log, nil)))
+	for _, message := range []string{"only 1.5 GiB left after 59s", "only 1.25 GiB left after 1m0s", "it is read-only", "it is read-only"} {
+		tracker.Report("disk", Warning(errors.New(message)))
+	}
+	if lines := strings.Split(strings.TrimSpace(log.String()), "\n"); len(lines) != 2 || !strings.Contains(lines[1], "read-only") {
+		t.Errorf("the log has %q", lines)
+	}
+}
