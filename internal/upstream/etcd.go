@@ -2,6 +2,8 @@ package upstream
 
 import (
 	"crypto/rand"
+	"os"
+	"runtime"
 
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.etcd.io/etcd/server/v3/etcdmain"
@@ -10,6 +12,10 @@ import (
 
 // Etcd runs an etcd member. It exits by itself on failure.
 func Etcd(args []string) int {
+	// etcd refuses to start on an architecture that its makers do not test, unless this names it.
+	if runtime.GOARCH == "arm" || runtime.GOARCH == "riscv64" {
+		_ = os.Setenv("ETCD_UNSUPPORTED_ARCH", runtime.GOARCH)
+	}
 	etcdmain.Main(append([]string{"etcd"}, args...))
 	return 0
 }
