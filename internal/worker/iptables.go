@@ -60,11 +60,19 @@ func CleanKubeProxy(ctx context.Context, runDir string) error {
 		if rules, err := save.Output(); err != nil || !bytes.Contains(rules, []byte("KUBE-SERVICES")) {
 			continue
 		}
-		cleanup := exec.CommandContext(ctx, supervise.Self, component.KubeProxy, "--cleanup")
-		cleanup.Args[0], cleanup.Env = component.NodeServices, []string{"PATH=" + searchPath}
-		if output, err := cleanup.CombinedOutput(); err != nil {
-			problems = append(problems, fmt.Errorf("kube-proxy --cleanup: %w: %s", err, output))
+		// After IPVS it takes two runs: the first fails on chains that it frees only later.
+		if cleanKubeProxy(ctx, searchPath) != nil {
+			problems = append(problems, cleanKubeProxy(ctx, searchPath))
 		}
 	}
 	return errors.Join(problems...)
+}
+
+func cleanKubeProxy(ctx context.Context, searchPath string) error {
+	cleanup := exec.CommandContext(ctx, supervise.Self, component.KubeProxy, "--cleanup")
+	cleanup.Args[0], cleanup.Env = component.NodeServices, []string{"PATH=" + searchPath}
+	if output, err := cleanup.CombinedOutput(); err != nil {
+		return fmt.Errorf("kube-proxy --cleanup: %w: %s", err, output)
+	}
+	return nil
 }
