@@ -55,7 +55,7 @@ linters:
             - pkg: atoll.dev/atoll/internal/
               desc: api holds only types, defaults and validation
         cli-is-the-top:
-          files: ["$all", "!**/cmd/atoll/*.go", "!**/internal/cli/**"]
+          files: ["$all", "!**/cmd/**", "!**/internal/cli/**"]
           deny:
             - { pkg: atoll.dev/atoll/internal/cli$, desc: &top "commands call features, never the reverse" }
             - { pkg: atoll.dev/atoll/internal/cli/, desc: *top }

@@ -11,6 +11,7 @@ import (
 
 	"atoll.dev/atoll/internal/cli"
 	"atoll.dev/atoll/internal/component"
+	"atoll.dev/atoll/internal/host/container"
 	"atoll.dev/atoll/internal/lab"
 	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/upstream"
@@ -38,6 +39,9 @@ func main() {
 		// ps and top would show "exe", after /proc/self/exe.
 		_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
 		os.Exit(server(args))
+	}
+	if name == container.Entrypoint {
+		os.Exit(container.Run(args, os.Stderr))
 	}
 	if name == "k0sctl" {
 		os.Exit(cli.RunK0sctl(args, os.Stdin, os.Stdout, os.Stderr))

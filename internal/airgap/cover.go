@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
@@ -21,7 +20,7 @@ func Covers(ctx context.Context, k *kit.Kit, d *needs.Declaration) (notices []st
 		if !has {
 			return nil, fmt.Errorf("the kit lacks %s", source)
 		}
-		return io.ReadAll(k.Open(part))
+		return k.ReadChart(part)
 	})
 	problems := []error{err}
 	for _, image := range found.Images {
@@ -67,7 +66,7 @@ func verifyPart(k *kit.Kit, part kit.Part) error {
 		}
 		return err
 	case kit.Chart, kit.Template:
-		archive, err := io.ReadAll(k.Open(part))
+		archive, err := k.ReadChart(part)
 		if err == nil {
 			_, err = charts.Load(archive)
 		}

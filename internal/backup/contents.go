@@ -26,8 +26,10 @@ import (
 const (
 	caCert, saKey, encryptionConfig = "pki/ca.crt", "pki/sa.key", "pki/encryption-config.yaml"
 	// No key, config or index comes near this.
-	maxKeptSize  = 16 << 20
-	maxTopFiles  = 3
+	maxKeptSize = 16 << 20
+	maxTopFiles = 3
+	// maxEntries is more than an index of that size can list.
+	maxEntries   = 250_000
 	sqliteMagic  = "SQLite format 3\x00"
 	sqliteHeader = 100
 )
@@ -61,7 +63,9 @@ func (c *contents) add(name string, size int64, r io.Reader) error {
 	case name == SQLiteEntry:
 		err = checkSQLite(r, size)
 	case !atTop && !slices.Contains(keyFiles, name):
-	case size > maxKeptSize || atTop && name != indexEntry && len(c.configs) > maxTopFiles:
+	case size > maxKeptSize:
+		return fmt.Errorf("the entry %q has no place in a backup, as it is larger than %d MiB", name, maxKeptSize>>20)
+	case atTop && name != indexEntry && len(c.configs) > maxTopFiles:
 		return fmt.Errorf("the entry %q has no place in a backup", name)
 	default:
 		c.kept[name], err = io.ReadAll(r)

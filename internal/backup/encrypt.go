@@ -7,20 +7,21 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"strings"
 
 	"filippo.io/age"
 	"filippo.io/age/agessh"
 	"filippo.io/age/armor"
 	"golang.org/x/crypto/ssh"
+
+	"atoll.dev/atoll/internal/host/bounded"
 )
 
 const (
 	ageMagic = "age-encryption.org/"
 	// EncryptedSuffix ends the name of an encrypted archive.
 	EncryptedSuffix = ".age"
-	maxKeyFileSize  = 1 << 20
+	keyFileLimit    = bounded.Limit(1)
 	recipientKinds  = "an age1... recipient or an ssh-ed25519 or ssh-rsa public key"
 )
 
@@ -39,7 +40,7 @@ func ParseRecipients(values []string) ([]Recipient, error) {
 		if isPrivate(value) {
 			return nil, errors.New("--encrypt-to was given a private key; give it the public one")
 		}
-		text, err := readKeyFile(value)
+		text, err := keyFileLimit.ReadFile(value)
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("--encrypt-to: %.80q is neither a file nor %s", value, recipientKinds)
 		} else if err != nil {
@@ -87,19 +88,6 @@ func parseRecipientFile(text string) ([]Recipient, error) {
 	return recipients, nil
 }
 
-func readKeyFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxKeyFileSize+1))
-	if len(data) > maxKeyFileSize {
-		return nil, fmt.Errorf("%s is too large to be a file of keys", path)
-	}
-	return data, err
-}
-
 type unclosed struct{ io.Writer }
 
 func (unclosed) Close() error { return nil }
@@ -126,7 +114,7 @@ type Identities []age.Identity
 func ReadIdentities(files []string) (Identities, error) {
 	var identities Identities
 	for _, file := range files {
-		data, err := readKeyFile(file)
+		data, err := keyFileLimit.ReadFile(file)
 		if err != nil {
 			return nil, fmt.Errorf("--identity: %w", err)
 		}

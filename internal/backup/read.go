@@ -66,12 +66,14 @@ func (w *walk) read(r io.Reader) (Summary, error) {
 	}
 	// What is wrong in this format may be right in a newer one, and only the last entry tells.
 	var refusal error
-	for archive := tar.NewReader(plain); ; {
+	for archive, count := tar.NewReader(plain), 0; ; count++ {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
 			return Summary{}, cmp.Or(refusal, err)
+		} else if count == maxEntries {
+			return Summary{}, fmt.Errorf("it has more than %d entries", maxEntries)
 		}
 		if refusal == nil || header.Name == indexEntry {
 			refusal = cmp.Or(refusal, w.entry(header, archive))

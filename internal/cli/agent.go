@@ -80,7 +80,7 @@ func newAgent() *cobra.Command {
 	)
 	cmd.AddCommand(append(agentUpdateCommands(&dirs, &limit), newAgentRotation(&dirs), newAgentVirtualIP())...)
 	cmd.Hidden = true
-	dirs.register(cmd.PersistentFlags())
+	dirs.Register(cmd.PersistentFlags())
 	cmd.PersistentFlags().DurationVar(&limit, "limit", 20*time.Second, "the longest to wait or to hold")
 	cmd.PersistentFlags().StringVar(&word, "word", "", "the word to answer with, or to expect")
 	return cmd

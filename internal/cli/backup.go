@@ -48,7 +48,7 @@ func newBackup(logs *logFlags) *cobra.Command {
 			return nil
 		},
 	}
-	dirs.register(cmd.Flags())
+	dirs.Register(cmd.Flags())
 	cmd.Flags().StringVar(&savePath, "save-path", ".", "existing directory for the archive, or - for standard output")
 	cmd.Flags().BoolVar(&options.NoImages, "no-images", false, "leave the image archives out")
 	cmd.Flags().StringArrayVar(&encryptTo, "encrypt-to", nil, "encrypt with age to this recipient or SSH public key, or to those in this file; repeatable")
@@ -92,6 +92,6 @@ func newRepoint() *cobra.Command {
 			return nil
 		},
 	}
-	dirs.register(cmd.Flags())
+	dirs.Register(cmd.Flags())
 	return cmd
 }

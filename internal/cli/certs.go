@@ -43,7 +43,7 @@ func newCerts() *cobra.Command {
 	}
 	list.Flags().VarP(&out, "out", "o", "text, json or yaml")
 	cmd := group("certs", "Look at this host's certificates", list)
-	dirs.register(cmd.PersistentFlags())
+	dirs.Register(cmd.PersistentFlags())
 	return cmd
 }
 

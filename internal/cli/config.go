@@ -30,14 +30,14 @@ func newConfigCreate() *cobra.Command {
 		Short: "Print the default config",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if _, err := v1beta1.ParseGates(config.gates); err != nil {
+			if _, err := v1beta1.ParseGates(config.Gates); err != nil {
 				return err
 			}
 			return printAs(cmd.OutOrStdout(), formatYAML, v1beta1.Default().ForPrinting(includeImages))
 		},
 	}
-	new(dirFlags).register(cmd.Flags())
-	config.registerGates(cmd.Flags())
+	new(dirFlags).Register(cmd.Flags())
+	config.RegisterGates(cmd.Flags())
 	cmd.Flags().BoolVar(&includeImages, "include-images", false, "also print the images section")
 	return cmd
 }
@@ -62,8 +62,8 @@ func newConfigValidate() *cobra.Command {
 			return err
 		},
 	}
-	new(dirFlags).register(cmd.Flags())
-	config.register(cmd.Flags())
-	config.registerGates(cmd.Flags())
+	new(dirFlags).Register(cmd.Flags())
+	config.Register(cmd.Flags())
+	config.RegisterGates(cmd.Flags())
 	return cmd
 }

@@ -19,12 +19,12 @@ type objectFlags struct {
 }
 
 func (f *objectFlags) register(cmd *cobra.Command) {
-	f.dirs.register(cmd.Flags())
-	f.config.registerGates(cmd.Flags())
+	f.dirs.Register(cmd.Flags())
+	f.config.RegisterGates(cmd.Flags())
 }
 
 func (f *objectFlags) open(cmd *cobra.Command) (admin.DynamicConfig, error) {
-	if _, err := v1beta1.ParseGates(f.config.gates); err != nil {
+	if _, err := v1beta1.ParseGates(f.config.Gates); err != nil {
 		return admin.DynamicConfig{}, err
 	}
 	paths, err := f.dirs.paths()
@@ -43,7 +43,7 @@ func (f *objectFlags) kubectl(cmd *cobra.Command, args ...string) error {
 	if err := os.Unsetenv(clientcmd.RecommendedConfigPathEnvVar); err != nil {
 		return err
 	}
-	return kubectl.RunE(kubectl, append(args, "--namespace="+clusterconfig.Namespace, "--data-dir="+f.dirs.dataDir))
+	return kubectl.RunE(kubectl, append(args, "--namespace="+clusterconfig.Namespace, "--data-dir="+f.dirs.DataDir))
 }
 
 func newConfigEdit() *cobra.Command {

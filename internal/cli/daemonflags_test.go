@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"atoll.dev/atoll/internal/cli/nodeflags"
 	"atoll.dev/atoll/internal/host/hosttest"
 	"atoll.dev/atoll/internal/node"
 	"atoll.dev/atoll/internal/pki/token"
@@ -18,13 +19,13 @@ import (
 func parseController(t *testing.T, config string, args ...string) (node.Options, node.ControllerOptions, string, error) {
 	t.Setenv("K0S_TOKEN", "")
 	var log strings.Builder
-	cmd, flags, dir := &cobra.Command{}, &controllerFlags{daemon: daemonFlags{logs: &logFlags{}}}, t.TempDir()
+	cmd, flags, dir := &cobra.Command{}, &nodeflags.Controller{}, t.TempDir()
 	cmd.SetIn(strings.NewReader(config))
 	cmd.SetErr(&log)
-	flags.register(cmd.Flags())
+	flags.Register(cmd.Flags())
 	must(t, cmd.ParseFlags(append(args, "--config=-", "--data-dir="+dir, "--status-socket="+filepath.Join(dir, "sock"))))
-	common, commonErr := flags.daemon.options(cmd, cmd.Flags().Args(), token.Controller)
-	own, err := flags.options(cmd, common.Log)
+	common, commonErr := daemonOptions(&flags.Daemon, &logFlags{}, cmd, cmd.Flags().Args(), token.Controller)
+	own, err := controllerOptions(flags, cmd, common.Log)
 	return common, own, log.String(), errors.Join(commonErr, err)
 }
 
@@ -133,7 +134,7 @@ func TestTokenArgumentIsNeverShown(t *testing.T) {
 	if shown := fmt.Sprint(withoutToken(line, line[2:3])); shown != "[atoll worker <token> --debug]" || line[2] != "secret" {
 		t.Errorf("shown as %s, and the original is now %s", shown, line)
 	}
-	if err := atMostOneToken(nil, []string{"secret", "secret"}); err == nil || strings.Contains(err.Error(), "secret") {
+	if err := nodeflags.AtMostOneToken(nil, []string{"secret", "secret"}); err == nil || strings.Contains(err.Error(), "secret") {
 		t.Errorf("two arguments gave %v", err)
 	}
 }

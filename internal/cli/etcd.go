@@ -18,7 +18,7 @@ import (
 func etcdCommands() []*cobra.Command {
 	var dirs dirFlags
 	etcd := group("etcd", "Manage the members of the cluster's etcd", newMemberList(&dirs), newLeave(&dirs), newRecover(&dirs), newMigrate(&dirs))
-	dirs.register(etcd.PersistentFlags())
+	dirs.Register(etcd.PersistentFlags())
 	return []*cobra.Command{etcd, group("controller-record", "Remove controllers that share a database or an external etcd", newForget())}
 }
 
@@ -83,7 +83,7 @@ func newLeave(dirs *dirFlags) *cobra.Command {
 	}
 	cmd.Flags().StringVar(&address, "peer-address", "", "address of the member to remove (default this controller's)")
 	// k0sctl spells it so.
-	cmd.Flags().StringVar(&dirs.dataDir, "datadir", "", "")
+	cmd.Flags().StringVar(&dirs.DataDir, "datadir", "", "")
 	_ = cmd.Flags().MarkHidden("datadir")
 	return cmd
 }
@@ -109,7 +109,7 @@ func newForget() *cobra.Command {
 			return printOutcome(cmd, outcome, err)
 		},
 	}
-	dirs.register(cmd.Flags())
+	dirs.Register(cmd.Flags())
 	return cmd
 }
 

@@ -17,11 +17,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	"google.golang.org/grpc/grpclog"
 	"k8s.io/klog/v2"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/cli/nodeflags"
 	"atoll.dev/atoll/internal/cmdline"
 	"atoll.dev/atoll/internal/host/datadir"
 	"atoll.dev/atoll/internal/host/layout"
@@ -30,29 +30,24 @@ import (
 	"atoll.dev/atoll/internal/status"
 )
 
-type logFlags struct {
-	debug, verbose bool
-	debugListenOn  string
-}
-
-func (f *logFlags) register(flags *pflag.FlagSet) {
-	flags.BoolVarP(&f.debug, "debug", "d", false, "log in detail, and let a daemon serve Go profiles")
-	flags.BoolVarP(&f.verbose, "verbose", "v", true, "log progress as well as warnings")
-	flags.StringVar(&f.debugListenOn, "debugListenOn", "127.0.0.1:6060", "where a daemon serves Go profiles under --debug")
-}
+type (
+	logFlags    struct{ nodeflags.Log }
+	dirFlags    struct{ nodeflags.Dirs }
+	configFlags struct{ nodeflags.Config }
+)
 
 // logger also takes over the logging of the Kubernetes libraries.
 func (f *logFlags) logger(cmd *cobra.Command) *slog.Logger {
 	level := slog.LevelWarn
-	if f.debug {
+	if f.Debug {
 		level = slog.LevelDebug
-	} else if f.verbose {
+	} else if f.Verbose {
 		level = slog.LevelInfo
 	}
 	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 	klog.SetSlogLogger(slog.New(quiet.NewHandler(log.Handler())))
 	// gRPC would log every attempt to reach a server that is starting. What matters comes back as an error.
-	if !f.debug {
+	if !f.Debug {
 		grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
 	}
 	return log
@@ -69,10 +64,10 @@ func showLibraryLogs(cmd *cobra.Command, level string) error {
 }
 
 func (f *logFlags) serveProfiles(ctx context.Context) error {
-	if !f.debug {
+	if !f.Debug {
 		return nil
 	}
-	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", f.debugListenOn)
+	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", f.DebugListenOn)
 	if err != nil {
 		return fmt.Errorf("--debugListenOn: %w", err)
 	}
@@ -85,21 +80,10 @@ func (f *logFlags) serveProfiles(ctx context.Context) error {
 	return nil
 }
 
-type dirFlags struct{ dataDir, statusSocket, kubeletRoot string }
-
-func (f *dirFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.dataDir, "data-dir", "", "directory of the node's state (default "+layout.DefaultDataDir+")")
-	flags.StringVar(&f.statusSocket, "status-socket", "", "socket of the daemon (default <run dir>/status.sock)")
-}
-
-func (f *dirFlags) registerKubeletRoot(flags *pflag.FlagSet) {
-	flags.StringVar(&f.kubeletRoot, "kubelet-root-dir", "", "directory of the kubelet's state (default <data dir>/kubelet)")
-}
-
 // paths is for commands beside the daemon. What the flags leave open is taken from
 // the daemon that runs or was killed, or else from the installed service.
 func (f *dirFlags) paths() (layout.Paths, error) {
-	paths, err := status.Paths(f.dataDir, f.kubeletRoot, f.statusSocket)
+	paths, err := status.Paths(f.DataDir, f.KubeletRoot, f.StatusSocket)
 	if _, statErr := os.Stat(paths.RuntimeConfig()); err != nil || statErr == nil {
 		return paths, err
 	}
@@ -109,44 +93,34 @@ func (f *dirFlags) paths() (layout.Paths, error) {
 		args, _ = s.Args()
 	}
 	stored := dirsIn(args)
-	if f.dataDir != "" && !stored.uses(paths.Data) {
+	if f.DataDir != "" && !stored.uses(paths.Data) {
 		return paths, nil
 	}
-	return layout.New(cmp.Or(f.dataDir, stored.dataDir), cmp.Or(f.kubeletRoot, stored.kubeletRoot), cmp.Or(f.statusSocket, stored.statusSocket))
+	return layout.New(cmp.Or(f.DataDir, stored.DataDir), cmp.Or(f.KubeletRoot, stored.KubeletRoot), cmp.Or(f.StatusSocket, stored.StatusSocket))
 }
 
 // dirsIn picks the flags out of a service's arguments.
 func dirsIn(args []string) (f dirFlags) {
-	f.dataDir, _ = cmdline.Value(args, "data-dir")
-	f.kubeletRoot, _ = cmdline.Value(args, "kubelet-root-dir")
-	f.statusSocket, _ = cmdline.Value(args, "status-socket")
+	f.DataDir, _ = cmdline.Value(args, "data-dir")
+	f.KubeletRoot, _ = cmdline.Value(args, "kubelet-root-dir")
+	f.StatusSocket, _ = cmdline.Value(args, "status-socket")
 	return f
 }
 
 func (f *dirFlags) uses(dataDir string) bool {
-	return datadir.Resolve(cmp.Or(f.dataDir, layout.DefaultDataDir)) == datadir.Resolve(dataDir)
-}
-
-type configFlags struct{ path, gates string }
-
-func (f *configFlags) register(flags *pflag.FlagSet) {
-	flags.StringVarP(&f.path, "config", "c", layout.DefaultConfigFile, "ClusterConfig file, or - for standard input")
-}
-
-func (f *configFlags) registerGates(flags *pflag.FlagSet) {
-	flags.StringVar(&f.gates, "feature-gates", "", "k0s's own feature gates, as Name=true,...")
+	return datadir.Resolve(cmp.Or(f.DataDir, layout.DefaultDataDir)) == datadir.Resolve(dataDir)
 }
 
 // load reads the config. Only the default file may be absent, and only if optional is set.
 func (f *configFlags) load(cmd *cobra.Command, optional bool) (*v1beta1.ClusterConfig, []v1beta1.Finding, error) {
-	gates, err := v1beta1.ParseGates(f.gates)
+	gates, err := v1beta1.ParseGates(f.Gates)
 	if err != nil {
 		return nil, nil, err
 	}
 	name, source := "standard input", cmd.InOrStdin()
-	if f.path != "-" {
-		file, err := os.Open(f.path)
-		if errors.Is(err, fs.ErrNotExist) && f.path == layout.DefaultConfigFile && optional {
+	if f.Path != "-" {
+		file, err := os.Open(f.Path)
+		if errors.Is(err, fs.ErrNotExist) && f.Path == layout.DefaultConfigFile && optional {
 			config := v1beta1.Default()
 			config.NoFile = true
 			return config, nil, nil
@@ -154,7 +128,7 @@ func (f *configFlags) load(cmd *cobra.Command, optional bool) (*v1beta1.ClusterC
 			return nil, nil, fmt.Errorf("cannot read the config; check the path given with -c, or write one with `atoll config create`: %w", err)
 		}
 		defer file.Close()
-		name, source = f.path, file
+		name, source = f.Path, file
 	}
 	// One byte more than is allowed, so that Parse can refuse it.
 	data, err := io.ReadAll(io.LimitReader(source, v1beta1.MaxSize+1))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"atoll.dev/atoll/internal/cli/nodeflags"
 	"atoll.dev/atoll/internal/host/datadir"
 	"atoll.dev/atoll/internal/host/layout"
 	"atoll.dev/atoll/internal/host/service"
@@ -18,14 +19,14 @@ import (
 	"atoll.dev/atoll/internal/swap"
 )
 
+type installFlags struct{ nodeflags.Install }
+
 func newInstall(logs *logFlags) *cobra.Command {
-	controller, _ := newInstallRole(logs, token.Controller)
-	worker, _ := newInstallRole(logs, token.Worker)
-	return group("install", "Make the daemon a service of systemd or OpenRC", controller, worker)
+	return group("install", "Make the daemon a service of systemd or OpenRC", newInstallRole(logs, token.Controller), newInstallRole(logs, token.Worker))
 }
 
-func newInstallRole(logs *logFlags, role token.Role) (*cobra.Command, *installFlags) {
-	flags := &installFlags{role: role, controller: controllerFlags{daemon: daemonFlags{logs: logs}}}
+func newInstallRole(logs *logFlags, role token.Role) *cobra.Command {
+	flags := &installFlags{nodeflags.Install{Role: role}}
 	name, cmd := service.Worker, &cobra.Command{
 		Use:     "worker [TOKEN]",
 		Example: "  atoll install worker --token-file /etc/k0s/k0stoken --start",
@@ -38,7 +39,7 @@ func newInstallRole(logs *logFlags, role token.Role) (*cobra.Command, *installFl
 		}
 	}
 	cmd.Short = fmt.Sprintf("Install the service %s, which runs `atoll %s` with these flags from every boot on", name, cmd.Name())
-	cmd.Args = atMostOneToken
+	cmd.Args = nodeflags.AtMostOneToken
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := needRoot("install a service"); err != nil {
 			return err
@@ -50,8 +51,8 @@ func newInstallRole(logs *logFlags, role token.Role) (*cobra.Command, *installFl
 		definition.Name = name
 		return flags.install(cmd, definition)
 	}
-	flags.register(cmd.Flags())
-	return cmd, flags
+	flags.Register(cmd.Flags())
+	return cmd
 }
 
 // definition refuses what the daemon would, so that a mistake does not become a service that fails for ever.
@@ -59,9 +60,9 @@ func (f *installFlags) definition(cmd *cobra.Command, args []string, log *slog.L
 	var d service.Definition
 	var executableErr, argsErr, environmentErr error
 	d.Executable, executableErr = swap.StartedBy()
-	d.Args, argsErr = storedArgs(cmd, filepath.Abs)
+	d.Args, argsErr = nodeflags.StoredArgs(cmd, filepath.Abs)
 	d.Environment, environmentErr = f.daemonEnvironment(args)
-	if err := errors.Join(executableErr, argsErr, environmentErr, f.check(cmd, args, log), d.Check()); err != nil {
+	if err := errors.Join(executableErr, argsErr, environmentErr, f.Check(cmd, args, log), d.Check()); err != nil {
 		return d, err
 	}
 	for _, dir := range []string{"/tmp", "/run", "/dev/shm"} {
@@ -69,20 +70,20 @@ func (f *installFlags) definition(cmd *cobra.Command, args []string, log *slog.L
 			log.Warn("the service runs " + d.Executable + ", which a reboot may delete; move it to /usr/local/bin and install again with --force")
 		}
 	}
-	daemon := f.controller.daemon
+	daemon := f.Controller.Daemon
 	// Only a warning, as a host that has joined needs no token.
-	if _, err := os.Stat(daemon.tokenFile); daemon.tokenFile != "" && err != nil {
-		if _, err := readTokenFile(daemon.tokenFile, f.role); errors.Is(err, errTokenAsPath) {
+	if _, err := os.Stat(daemon.TokenFile); daemon.TokenFile != "" && err != nil {
+		if _, err := readTokenFile(daemon.TokenFile, f.Role); errors.Is(err, errTokenAsPath) {
 			return d, err
 		}
 		log.Warn("--token-file: " + err.Error())
 	}
-	paths, err := layout.New(daemon.dirs.dataDir, daemon.dirs.kubeletRoot, daemon.dirs.statusSocket)
+	paths, err := layout.New(daemon.Dirs.DataDir, daemon.Dirs.KubeletRoot, daemon.Dirs.StatusSocket)
 	if err == nil {
 		_, err = datadir.Inspect(paths)
 	}
-	if f.role == token.Controller {
-		_, configErr := f.controller.loadConfig(cmd, log)
+	if f.Role == token.Controller {
+		_, configErr := loadConfig(f.Controller.Config, cmd, log)
 		err = errors.Join(err, configErr)
 	}
 	return d, err
@@ -92,7 +93,7 @@ func (f *installFlags) definition(cmd *cobra.Command, args []string, log *slog.L
 func (f *installFlags) daemonEnvironment(args []string) ([]string, error) {
 	var pairs []string
 	var problems []error
-	for i, pair := range f.environment {
+	for i, pair := range f.Environment {
 		name, _, hasValue := strings.Cut(pair, "=")
 		if value, set := os.LookupEnv(name); !hasValue && set {
 			pair += "=" + value
@@ -103,23 +104,23 @@ func (f *installFlags) daemonEnvironment(args []string) ([]string, error) {
 	}
 
 	tokens := slices.Clone(args)
-	if i := slices.IndexFunc(pairs, func(pair string) bool { return strings.HasPrefix(pair, tokenVariable+"=") }); i >= 0 {
-		tokens = append(tokens, strings.TrimPrefix(pairs[i], tokenVariable+"="))
+	if i := slices.IndexFunc(pairs, func(pair string) bool { return strings.HasPrefix(pair, nodeflags.TokenVariable+"=") }); i >= 0 {
+		tokens = append(tokens, strings.TrimPrefix(pairs[i], nodeflags.TokenVariable+"="))
 		pairs = slices.Delete(pairs, i, i+1)
 	} else {
-		tokens = append(tokens, os.Getenv(tokenVariable))
+		tokens = append(tokens, os.Getenv(nodeflags.TokenVariable))
 	}
 	switch tokens = slices.DeleteFunc(tokens, func(text string) bool { return text == "" }); {
-	case len(tokens) > 1, len(tokens) == 1 && len(args) == 0 && f.controller.daemon.tokenFile != "":
-		problems = append(problems, fmt.Errorf("the join token: %w", errTwoTokens))
+	case len(tokens) > 1, len(tokens) == 1 && len(args) == 0 && f.Controller.Daemon.TokenFile != "":
+		problems = append(problems, fmt.Errorf("the join token: %w", nodeflags.ErrTwoTokens))
 	case len(tokens) == 1:
-		pairs = append(pairs, tokenVariable+"="+tokens[0])
+		pairs = append(pairs, nodeflags.TokenVariable+"="+tokens[0])
 	}
 	return pairs, errors.Join(problems...)
 }
 
 func (f *installFlags) install(cmd *cobra.Command, d service.Definition) error {
-	s, err := service.Install(cmd.Context(), d, f.force)
+	s, err := service.Install(cmd.Context(), d, f.Force)
 	if err != nil {
 		return err
 	}
@@ -128,12 +129,12 @@ func (f *installFlags) install(cmd *cobra.Command, d service.Definition) error {
 		return err
 	}
 	switch {
-	case f.start && running:
+	case f.Start && running:
 		if err := s.Stop(cmd.Context()); err != nil {
 			return err
 		}
 		fallthrough
-	case f.start:
+	case f.Start:
 		return startService(cmd.Context(), s)
 	case running:
 		fmt.Fprintf(cmd.ErrOrStderr(), "Replaced %s. The daemon keeps its old settings until `atoll stop` and `atoll start`.\n", s.File)

@@ -10,19 +10,21 @@ import (
 	"github.com/spf13/cobra"
 
 	"atoll.dev/atoll/internal/cli/clustercmd"
+	"atoll.dev/atoll/internal/cli/execute"
+	"atoll.dev/atoll/internal/cli/nodeflags"
 	"atoll.dev/atoll/internal/version"
 )
 
 // RunK0sctl is Run for the program name k0sctl, under which the commands of `atoll cluster` are the top ones.
 func RunK0sctl(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	dropUpstreamFlags()
-	root := clustercmd.New(NormalInstallArgs)
+	execute.DropUpstreamFlags()
+	root := clustercmd.New(nodeflags.NormalInstallArgs)
 	root.Use = "k0sctl"
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.PersistentFlags().BoolP("debug", "d", false, "print every step as a line, with its time")
 	root.AddCommand(newK0sctlVersion(), newK0sctlCompletion())
 	root.SetOut(stdout)
-	return execute(root, args, stdin, stderr)
+	return execute.Command(root, args, stdin, stderr)
 }
 
 func newK0sctlVersion() *cobra.Command {

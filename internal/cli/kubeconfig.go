@@ -16,8 +16,8 @@ func newKubeconfig() *cobra.Command {
 	flags := &kubeconfigFlags{}
 	cmd := group("kubeconfig", "Print and revoke kubeconfigs for people",
 		newKubeconfigAdmin(flags), newKubeconfigCreate(flags), newKubeconfigList(&flags.dirs), newKubeconfigRevoke(&flags.dirs))
-	flags.dirs.register(cmd.PersistentFlags())
-	flags.config.register(cmd.PersistentFlags())
+	flags.dirs.Register(cmd.PersistentFlags())
+	flags.config.Register(cmd.PersistentFlags())
 	return cmd
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"atoll.dev/atoll/internal/cli/nodeflags"
 	"atoll.dev/atoll/internal/cmdline"
 	"atoll.dev/atoll/internal/host/datadir"
 	"atoll.dev/atoll/internal/host/layout"
@@ -38,7 +39,7 @@ func newReset(logs *logFlags) *cobra.Command {
 				return err
 			}
 			storedSocket, _ := cmdline.Value(stored, "cri-socket")
-			socket, err := parseCRISocket(cmp.Or(criSocket, storedSocket))
+			socket, err := nodeflags.ParseCRISocket(cmp.Or(criSocket, storedSocket))
 			if err != nil {
 				return fmt.Errorf("--cri-socket: %w", err)
 			}
@@ -52,8 +53,8 @@ func newReset(logs *logFlags) *cobra.Command {
 			return withdrawTrial()
 		},
 	}
-	dirs.register(cmd.Flags())
-	dirs.registerKubeletRoot(cmd.Flags())
+	dirs.Register(cmd.Flags())
+	dirs.RegisterKubeletRoot(cmd.Flags())
 	cmd.Flags().BoolVar(&purgeBackups, "purge-backups", false, "also delete the scheduled backups in the data directory, which hold the cluster's keys")
 	cmd.Flags().BoolVar(&purgeVolumes, "purge-volumes", false, "also delete the local volumes that atoll made on this host, with all their data")
 	cmd.Flags().StringP("config", "c", "", "accepted as in k0s; reset needs no config")

@@ -56,7 +56,7 @@ func newRestore(tools Tools) *cobra.Command {
 			return nil
 		},
 	}
-	dirs.register(cmd.Flags())
+	dirs.Register(cmd.Flags())
 	cmd.Flags().StringVar(&configOut, "config-out", "", "file for the backup's config, or - for standard output (default k0s_<time of the backup>.yaml, or - when the backup comes from standard input)")
 	cmd.Flags().StringArrayVar(&identityFiles, "identity", nil, "file with the age identity or SSH private key that decrypts the backup; repeatable")
 	return cmd

@@ -3,8 +3,6 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/signal"
@@ -12,12 +10,13 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"atoll.dev/atoll/internal/cli/airgapcmd"
 	"atoll.dev/atoll/internal/cli/clustercmd"
+	"atoll.dev/atoll/internal/cli/execute"
 	"atoll.dev/atoll/internal/cli/fleetcmd"
 	"atoll.dev/atoll/internal/cli/labcmd"
+	"atoll.dev/atoll/internal/cli/nodeflags"
 )
 
 // Tools are the parts of upstream that commands call.
@@ -29,39 +28,10 @@ type Tools struct {
 	RestoreEtcd func(snapshot, dataDir string, revisionBump uint64) error
 }
 
-// exitCode ends the program without a message of ours.
-type exitCode int
-
-func (e exitCode) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
-func (e exitCode) ExitCode() int { return int(e) }
-
 // Run executes a command line, without the program's name, and returns the exit code.
 func Run(args []string, tools Tools, stdin io.Reader, stdout, stderr io.Writer) int {
-	dropUpstreamFlags()
-	return execute(newRoot(tools, stdout), args, stdin, stderr)
-}
-
-// dropUpstreamFlags forgets those that upstream packages register as they load, which cobra would offer as ours.
-func dropUpstreamFlags() { pflag.CommandLine = pflag.NewFlagSet("atoll", pflag.ContinueOnError) }
-
-func execute(root *cobra.Command, args []string, stdin io.Reader, stderr io.Writer) int {
-	root.SilenceUsage, root.SilenceErrors = true, true
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; `%s --help` lists the flags", err, cmd.CommandPath())
-	})
-	root.SetArgs(append([]string{}, args...))
-	root.SetIn(stdin)
-	root.SetErr(stderr)
-	err := root.ExecuteContext(context.Background())
-	var code exitCode
-	switch {
-	case err == nil:
-		return 0
-	case errors.As(err, &code):
-		return code.ExitCode()
-	}
-	fmt.Fprintln(stderr, "Error:", err)
-	return 1
+	execute.DropUpstreamFlags()
+	return execute.Command(newRoot(tools, stdout), args, stdin, stderr)
 }
 
 func newRoot(tools Tools, stdout io.Writer) *cobra.Command {
@@ -70,11 +40,11 @@ func newRoot(tools Tools, stdout io.Writer) *cobra.Command {
 		Short: "Turn Linux machines into Kubernetes clusters, from one file and with no internet",
 	}
 	logs := &logFlags{}
-	logs.register(root.PersistentFlags())
+	logs.Register(root.PersistentFlags())
 	root.AddCommand(
 		newController(logs), newWorker(logs), newToken(), newKubeconfig(), newConfig(), newStatus(), newSysinfo(),
 		newReset(logs), newVersion(), newKubectl(tools), newCtr(tools), labcmd.New(), newAgent(), newCerts(), newSupportBundle(),
-		clustercmd.New(NormalInstallArgs), airgapcmd.New(), newUpdate(logs), fleetcmd.New(),
+		clustercmd.New(nodeflags.NormalInstallArgs), airgapcmd.New(), newUpdate(logs), fleetcmd.New(),
 	)
 	root.AddCommand(slices.Concat(serviceCommands(logs), backupCommands(tools, logs), etcdCommands(), formerConfigNames())...)
 	// The completion commands take their output when they are made.

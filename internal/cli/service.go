@@ -54,7 +54,7 @@ func startService(ctx context.Context, s *service.Service) error {
 		return err
 	}
 	dirs := dirsIn(args)
-	paths, err := layout.New(dirs.dataDir, dirs.kubeletRoot, dirs.statusSocket)
+	paths, err := layout.New(dirs.DataDir, dirs.KubeletRoot, dirs.StatusSocket)
 	if err != nil {
 		return err
 	}

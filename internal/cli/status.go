@@ -37,7 +37,7 @@ func newStatus() *cobra.Command {
 			return nil
 		},
 	}
-	dirs.register(cmd.PersistentFlags())
+	dirs.Register(cmd.PersistentFlags())
 	cmd.Flags().VarP(&out, "out", "o", "text, json or yaml")
 	cmd.AddCommand(newStatusComponents(&dirs))
 	return cmd

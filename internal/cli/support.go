@@ -54,7 +54,7 @@ func newSupportBundle() *cobra.Command {
 			return printOutcome(cmd, output, nil)
 		},
 	}
-	dirs.register(cmd.Flags())
+	dirs.Register(cmd.Flags())
 	cmd.Flags().StringVarP(&output, "output", "o", "", "new file or existing directory, or - for standard output (default atoll-support-<host>-<time>.tar.gz)")
 	cmd.Flags().StringVarP(&options.Config, "config", "c", "", "the config of a controller that is neither running nor a service")
 	cmd.Flags().StringVar(&options.LogFile, "log-file", "", "the output of a daemon that is no service")

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"atoll.dev/atoll/internal/cli/nodeflags"
 	"atoll.dev/atoll/internal/host/layout"
 	"atoll.dev/atoll/internal/host/preflight"
 	"atoll.dev/atoll/internal/profile"
@@ -35,7 +36,7 @@ func newSysinfo() *cobra.Command {
 			return errors.Join(err, report.Err())
 		},
 	}
-	dirs.register(cmd.Flags())
+	dirs.Register(cmd.Flags())
 	cmd.Flags().BoolVar(&options.Controller, "controller", true, "check what a controller needs")
 	cmd.Flags().BoolVar(&options.Worker, "worker", true, "check what a host that runs pods needs")
 	cmd.Flags().VarP(&out, "output", "o", "text, json or yaml")
@@ -48,7 +49,7 @@ func podRange(cmd *cobra.Command, paths layout.Paths) netip.Prefix {
 	if p, err := profile.Decode(cached); err == nil {
 		return p.Settings.PodCIDR
 	}
-	if config, _, err := (&configFlags{path: layout.DefaultConfigFile}).load(cmd, true); err == nil {
+	if config, _, err := (&configFlags{nodeflags.Config{Path: layout.DefaultConfigFile}}).load(cmd, true); err == nil {
 		return config.Spec.Network.PodPrefix()
 	}
 	return netip.Prefix{}

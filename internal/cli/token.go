@@ -23,7 +23,7 @@ func newToken() *cobra.Command {
 	var dirs dirFlags
 	cmd := group("token", "Manage the tokens that let hosts join",
 		newTokenCreate(&dirs), newTokenList(&dirs), newTokenInvalidate(&dirs), newTokenPreShared())
-	dirs.register(cmd.PersistentFlags())
+	dirs.Register(cmd.PersistentFlags())
 	return cmd
 }
 

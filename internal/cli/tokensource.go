@@ -10,25 +10,11 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/spf13/cobra"
-
+	"atoll.dev/atoll/internal/cli/nodeflags"
 	"atoll.dev/atoll/internal/pki/token"
 )
 
-const tokenVariable = "K0S_TOKEN"
-
-var (
-	errTwoTokens   = errors.New("give it only once: as the argument, with --token-file, or in " + tokenVariable)
-	errTokenAsPath = errors.New("--token-file takes the path of a file, not the token itself")
-)
-
-// atMostOneToken does not quote the arguments, as cobra would: one may be a secret.
-func atMostOneToken(_ *cobra.Command, args []string) error {
-	if len(args) > 1 {
-		return fmt.Errorf("there are %d arguments, but only a join token may stand beside the flags; write a flag's value as --flag=value", len(args))
-	}
-	return nil
-}
+var errTokenAsPath = errors.New("--token-file takes the path of a file, not the token itself")
 
 func withoutToken(commandLine, positional []string) []string {
 	shown := slices.Clone(commandLine)
@@ -43,12 +29,12 @@ func withoutToken(commandLine, positional []string) []string {
 // tokenSource returns nil when there is no token. It reads nothing yet: a host that has joined may have no usable file.
 func tokenSource(args []string, file string, role token.Role) (func() (token.Token, error), error) {
 	texts := slices.Clone(args)
-	if env := os.Getenv(tokenVariable); env != "" {
+	if env := os.Getenv(nodeflags.TokenVariable); env != "" {
 		texts = append(texts, env)
 	}
 	switch {
 	case len(texts) > 1, len(texts) == 1 && file != "":
-		return nil, errTwoTokens
+		return nil, nodeflags.ErrTwoTokens
 	case len(texts) == 1:
 		return func() (token.Token, error) { return token.Decode(texts[0], role) }, nil
 	case file != "":

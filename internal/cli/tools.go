@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"atoll.dev/atoll/internal/cli/execute"
 	"atoll.dev/atoll/internal/host/layout"
 	"atoll.dev/atoll/internal/supervise"
 	"atoll.dev/atoll/internal/worker/images"
@@ -114,10 +115,10 @@ func takeDataDir(args []string) (layout.Paths, []string, error) {
 	var dirs dirFlags
 	for i := 0; i < len(ownPart(args)); i++ {
 		if value, ok := strings.CutPrefix(args[i], "--data-dir="); ok {
-			dirs.dataDir, args = value, slices.Delete(args, i, i+1)
+			dirs.DataDir, args = value, slices.Delete(args, i, i+1)
 			i--
 		} else if args[i] == "--data-dir" && i+1 < len(args) {
-			dirs.dataDir = args[i+1]
+			dirs.DataDir = args[i+1]
 			args = slices.Delete(args, i, i+2)
 			i--
 		}
@@ -130,5 +131,5 @@ func asExit(code int) error {
 	if code == 0 {
 		return nil
 	}
-	return exitCode(code)
+	return execute.ExitCode(code)
 }

@@ -53,7 +53,7 @@ func newUpdateStatus() *cobra.Command {
 			return errors.Join(s.print(cmd.OutOrStdout()), err)
 		},
 	}
-	dirs.register(cmd.Flags())
+	dirs.Register(cmd.Flags())
 	cmd.Flags().VarP(&output, "output", "o", "text, json or yaml")
 	return cmd
 }

@@ -3,19 +3,20 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"atoll.dev/atoll/internal/cli/nodeflags"
 	"atoll.dev/atoll/internal/node"
 	"atoll.dev/atoll/internal/pki/token"
 )
 
 func newWorker(logs *logFlags) *cobra.Command {
-	flags := &daemonFlags{logs: logs}
+	flags := &nodeflags.Daemon{}
 	cmd := &cobra.Command{
 		Use:     "worker [TOKEN]",
 		Short:   "Run a node that joins a cluster and runs its pods",
 		Example: "  atoll worker --token-file /etc/k0s/k0stoken",
-		Args:    atMostOneToken,
+		Args:    nodeflags.AtMostOneToken,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			options, err := flags.options(cmd, args, token.Worker)
+			options, err := daemonOptions(flags, logs, cmd, args, token.Worker)
 			if err != nil {
 				return err
 			}
@@ -27,6 +28,6 @@ func newWorker(logs *logFlags) *cobra.Command {
 			return node.RunWorker(ctx, options)
 		},
 	}
-	flags.register(cmd.Flags())
+	flags.Register(cmd.Flags())
 	return cmd
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -90,7 +91,6 @@ func (f *File) problem(at yamldoc.Path, err error) yamldoc.Finding {
 }
 
 func expand(file v1beta1.File, tokens v1beta1.Tokens) ([]Upload, error) {
-	const defaultMode, defaultDirMode = 0o644, 0o755
 	uploadOf := func(name string, mode fs.FileMode) Upload {
 		destination := destinationOf(file, name)
 		return Upload{
@@ -144,6 +144,8 @@ func destinationOf(file v1beta1.File, name string) string {
 	return strings.TrimPrefix(path.Join(file.DstDir, name), "~/")
 }
 
+const defaultMode, defaultDirMode = 0o644, 0o755
+
 // localFiles returns the files of a path, directory or glob, as names below dir.
 func localFiles(source string) (dir string, names []string, err error) {
 	dir, pattern := source, "**"
@@ -153,7 +155,7 @@ func localFiles(source string) (dir string, names []string, err error) {
 	// The pattern starts below what exists, so the name of a real directory is never taken for one.
 	for !exists(dir) && dir != filepath.Dir(dir) {
 		dir = filepath.Dir(dir)
-		pattern = strings.TrimPrefix(source[len(dir):], "/")
+		pattern = strings.TrimPrefix(filepath.ToSlash(source[len(dir):]), "/")
 	}
 	names, err = doublestar.Glob(os.DirFS(dir), pattern, doublestar.WithFilesOnly(), doublestar.WithNoFollow(), doublestar.WithFailOnIOErrors())
 	if err != nil {
@@ -179,6 +181,10 @@ func readableFile(name string) (fs.FileMode, error) {
 	file, err := os.Open(name)
 	if err != nil {
 		return 0, err
+	}
+	// There every file shows as writable by all.
+	if runtime.GOOS == "windows" {
+		return defaultMode, file.Close()
 	}
 	return info.Mode().Perm(), file.Close()
 }

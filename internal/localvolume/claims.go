@@ -15,6 +15,7 @@ import (
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/localvolume/nodelabel"
 	"atoll.dev/atoll/internal/localvolume/volumedir"
 )
 
@@ -110,10 +111,10 @@ func checkClaim(claim *corev1.PersistentVolumeClaim) error {
 }
 
 func newVolume(name, node, path string, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) *corev1.PersistentVolume {
-	onNode := corev1.NodeSelectorRequirement{Key: NodeLabel, Operator: corev1.NodeSelectorOpIn, Values: []string{NodeLabelValue(node)}}
+	onNode := corev1.NodeSelectorRequirement{Key: nodelabel.Key, Operator: corev1.NodeSelectorOpIn, Values: []string{nodelabel.Value(node)}}
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
-			Name: name, Labels: map[string]string{volumeLabel: NodeLabelValue(node)}, Finalizers: []string{finalizer},
+			Name: name, Labels: map[string]string{volumeLabel: nodelabel.Value(node)}, Finalizers: []string{finalizer},
 			Annotations: map[string]string{storagehelpers.AnnDynamicallyProvisioned: ProvisionerName, nodeAnnotation: node},
 		},
 		Spec: corev1.PersistentVolumeSpec{

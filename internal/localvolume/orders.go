@@ -3,12 +3,9 @@
 package localvolume
 
 import (
-	"crypto/sha256"
 	"encoding/json"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 const (
@@ -16,19 +13,9 @@ const (
 	Component = "local-volumes"
 	// ProvisionerName is what a StorageClass names to be served here.
 	ProvisionerName = "atoll.dev/local-path"
-	// NodeLabel ties volumes to their node. A node may claim another's host name label, but none with this prefix.
-	NodeLabel = corev1.LabelNamespaceNodeRestriction + "/atoll-volumes"
 
 	answersAnnotation = "atoll.dev/local-volumes"
 )
-
-// NodeLabelValue is a node's name, unless that is too long for a label.
-func NodeLabelValue(node string) string {
-	if len(node) <= validation.LabelValueMaxLength {
-		return node
-	}
-	return fmt.Sprintf("%.30s_%.16x", node, sha256.Sum256([]byte(node)))
-}
 
 // Orders are a node's feed, by the names of its volumes. A volume without an order is left alone.
 type Orders map[string]Order

@@ -16,6 +16,7 @@ import (
 	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/health"
 	"atoll.dev/atoll/internal/kubewatch"
+	"atoll.dev/atoll/internal/localvolume/nodelabel"
 	"atoll.dev/atoll/internal/nodefeed"
 	"atoll.dev/atoll/internal/objectevent"
 	"atoll.dev/atoll/internal/supervise"
@@ -113,8 +114,8 @@ func (p *Provisioner) sync(ctx context.Context, seen objects) (map[string]*site,
 
 func (p *Provisioner) labelNodes(ctx context.Context, nodes []*corev1.Node) (problems error) {
 	for _, node := range nodes {
-		if value := NodeLabelValue(node.Name); node.Labels[NodeLabel] != value {
-			patch := metadataPatch{Labels: map[string]*string{NodeLabel: &value}}
+		if value := nodelabel.Value(node.Name); node.Labels[nodelabel.Key] != value {
+			patch := metadataPatch{Labels: map[string]*string{nodelabel.Key: &value}}
 			_, err := p.Client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch.encode(), metav1.PatchOptions{})
 			problems = errors.Join(problems, unlessOvertaken(err))
 		}

@@ -17,6 +17,7 @@ import (
 	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/health"
 	"atoll.dev/atoll/internal/host/hosttest"
+	"atoll.dev/atoll/internal/localvolume/nodelabel"
 )
 
 type (
@@ -271,7 +272,7 @@ func TestClasses(t *testing.T) {
 
 func TestLongNodeNamesFitALabel(t *testing.T) {
 	long := strings.Repeat("a.", 100)
-	a, b := NodeLabelValue(long+"a"), NodeLabelValue(long+"b")
+	a, b := nodelabel.Value(long+"a"), nodelabel.Value(long+"b")
 	if problems := validation.IsValidLabelValue(a); len(problems) > 0 || a == b {
 		t.Fatalf("got %s and %s: %v", a, b, problems)
 	}

@@ -23,7 +23,7 @@ func (d *daemon) obeyAsController(plane *controlplane.Plane, c ControllerOptions
 	a := d.newAgent(order.Host{Name: plane.Name(), Controller: true})
 	a.Client, a.Watcher, a.Excludes = plane.Client(), plane.Client(), c.ExcludeFromPlans
 	a.Publish = func(ctx context.Context, r order.Report) error {
-		return plane.Describe(ctx, agent.Labels(plane.Name()), c.runsPods(), r)
+		return plane.Describe(ctx, agent.Labels(plane.Name()), c.RunsPods(), r)
 	}
 	a.Start(d.group)
 }

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -18,6 +17,7 @@ import (
 	"atoll.dev/atoll/internal/host/address"
 	"atoll.dev/atoll/internal/host/durable"
 	"atoll.dev/atoll/internal/host/preflight"
+	"atoll.dev/atoll/internal/node/settings"
 	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/pki/token"
 	"atoll.dev/atoll/internal/profile"
@@ -28,38 +28,18 @@ import (
 )
 
 // ControllerOptions are what only a controller takes.
-type ControllerOptions struct {
-	Config *v1beta1.ClusterConfig
-	// ConfigPath is where Config was looked for.
-	ConfigPath string
-
-	EnableWorker, NoTaints, Single bool
-	// DynamicConfig takes the cluster-wide settings from the ClusterConfig object, which Config only seeds.
-	DynamicConfig bool
-	// InitOnly stops once the keys and certificates are there.
-	InitOnly bool
-
-	EnableFleet bool
-	FleetPeriod time.Duration
-
-	Disabled              component.Disabled
-	ExcludeFromPlans      []string
-	ControllerManagerArgs []string
-	APIServerStopTimeout  time.Duration
-}
-
-func (c ControllerOptions) runsPods() bool { return c.EnableWorker || c.Single }
+type ControllerOptions = settings.Controller
 
 var errInitialised = errors.New("initialised")
 
 // RunController runs a controller until ctx ends.
 func RunController(ctx context.Context, o Options, c ControllerOptions) error {
-	if names := profile.Names(c.Config.Spec.WorkerProfiles); c.runsPods() && !c.DynamicConfig && !slices.Contains(names, o.Worker.Profile) {
+	if names := profile.Names(c.Config.Spec.WorkerProfiles); c.RunsPods() && !c.DynamicConfig && !slices.Contains(names, o.Worker.Profile) {
 		return worker.UnknownProfile(o.Worker.Profile, names)
 	}
 	o.Unrepeatable = c.ConfigPath == "-" || c.InitOnly
 	return run(ctx, o, role{
-		checks: preflight.Options{Controller: true, Worker: c.runsPods(), PodPrefix: c.Config.Spec.Network.PodPrefix()},
+		checks: preflight.Options{Controller: true, Worker: c.RunsPods(), PodPrefix: c.Config.Spec.Network.PodPrefix()},
 		start:  func(ctx context.Context, d *daemon) error { return d.startController(ctx, c) },
 		inReach: func(ctx context.Context) bool {
 			return controlplane.CouldServe(ctx, o.Worker.Paths, c.Config.Spec.Storage)
@@ -96,7 +76,7 @@ func (d *daemon) startController(ctx context.Context, c ControllerOptions) error
 	if c.InitOnly {
 		return errInitialised
 	}
-	if c.runsPods() {
+	if c.RunsPods() {
 		err = d.startControllerWithNode(ctx, plane, c, cmp.Or(d.nodeIP, addr))
 	} else {
 		// Nothing would renew those of a node that once ran here.

@@ -11,9 +11,6 @@ import (
 	"atoll.dev/atoll/internal/supervise"
 )
 
-// DefaultMetricsAddress is closed to other hosts.
-const DefaultMetricsAddress = "127.0.0.1:10270"
-
 // serveMetrics keeps trying a port that is taken: a node matters more than its metrics.
 func (d *daemon) serveMetrics() {
 	if d.MetricsAddress == "" {

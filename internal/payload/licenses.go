@@ -1,6 +1,7 @@
 package payload
 
 import (
+	"errors"
 	"fmt"
 	"io"
 
@@ -9,6 +10,9 @@ import (
 
 // Licenses returns the licence notices of everything in the executable.
 func Licenses() (string, error) {
+	if usesHostPrograms {
+		return "", errors.New("this executable is a distribution's build; its package has the licence notices")
+	}
 	file, err := openAsset(assets, "licenses.zst")
 	if err != nil {
 		return "", err

@@ -2,14 +2,10 @@
 package payload
 
 import (
-	"embed"
 	"errors"
 	"io/fs"
 	"path/filepath"
 )
-
-//go:embed all:assets
-var assets embed.FS
 
 // ErrNotBuilt is returned by an executable that was built without make.
 var ErrNotBuilt = errors.New("this executable was built without its bundled programs and licence notices: build it with make")

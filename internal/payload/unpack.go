@@ -25,7 +25,12 @@ const (
 // Unpack makes sure that the payload is in a directory of binRoot named after its content.
 // It restores what is missing or cut short, and writes nothing when all is there.
 // The directories of other versions stay, because running shims use them.
-func Unpack(binRoot string) (Dir, error) { return unpack(assets, binRoot) }
+func Unpack(binRoot string) (Dir, error) {
+	if usesHostPrograms {
+		return borrow(binRoot, append(filepath.SplitList(os.Getenv("PATH")), standardDirs...), pluginDirs)
+	}
+	return unpack(assets, binRoot)
+}
 
 func unpack(from fs.FS, binRoot string) (Dir, error) {
 	file, err := openAsset(from, "programs")

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 
 	"golang.org/x/term"
@@ -23,12 +24,19 @@ func TerminalAsker() func(prompt string) (string, error) {
 			return askProgram(cmp.Or(ssh, sudo), prompt)
 		}
 	}
-	tty, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
+	tty, err := os.OpenFile(terminal(), os.O_RDWR, 0)
 	if err != nil {
 		return nil
 	}
 	defer tty.Close()
 	return askTerminal
+}
+
+func terminal() string {
+	if runtime.GOOS == "windows" {
+		return "CONIN$"
+	}
+	return "/dev/tty"
 }
 
 func askProgram(program, prompt string) (string, error) {
@@ -41,7 +49,7 @@ func askProgram(program, prompt string) (string, error) {
 }
 
 func askTerminal(prompt string) (string, error) {
-	tty, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
+	tty, err := os.OpenFile(terminal(), os.O_RDWR, 0)
 	if err != nil {
 		return "", err
 	}
@@ -51,9 +59,16 @@ func askTerminal(prompt string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	answer, err := term.NewTerminal(tty, "").ReadPassword(prompt)
+	var screen io.Writer = tty
+	if runtime.GOOS == "windows" {
+		screen = os.Stderr
+	}
+	answer, err := term.NewTerminal(struct {
+		io.Reader
+		io.Writer
+	}{tty, screen}, "").ReadPassword(prompt)
 	if errors.Is(err, io.EOF) {
-		fmt.Fprint(tty, "\r\n")
+		fmt.Fprint(screen, "\r\n")
 		err = errors.New("the question was not answered")
 	}
 	return answer, errors.Join(err, term.Restore(int(tty.Fd()), before))

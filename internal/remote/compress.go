@@ -2,21 +2,22 @@ package remote
 
 import (
 	"bytes"
-	"os"
 	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/klauspost/compress/gzip"
+
+	"atoll.dev/atoll/internal/host/spool"
 )
 
 // packed is a compressed copy in the making. Each piece is a gzip member of its own,
 // so all cores can work on it and the first can be sent before the last is made.
 type packed struct {
 	content *Content
-	// spool has no name, so it cannot be left behind. It is nil if it could not be made.
-	spool   *os.File
+	// spool is nil if it could not be made.
+	spool   *spool.File
 	end     atomic.Int64
 	members []member
 	closed  atomic.Bool
@@ -32,10 +33,7 @@ type member struct {
 
 func pack(c *Content) *packed {
 	p := &packed{content: c, members: make([]member, c.pieces())}
-	if spool, err := os.CreateTemp("", "atoll-upload-"); err == nil {
-		_ = os.Remove(spool.Name())
-		p.spool = spool
-	}
+	p.spool, _ = spool.New("", "atoll-upload-")
 	queue := make(chan int, len(p.members))
 	for i := range p.members {
 		p.members[i].done = make(chan struct{})
@@ -90,7 +88,7 @@ func (p *packed) piece(i int, buffer []byte) ([]byte, error) {
 func (p *packed) close() {
 	p.closed.Store(true)
 	p.workers.Wait()
-	closeAll(p.spool)
+	p.spool.Discard()
 }
 
 // shrinks reports whether samples from all over the content lose a tenth.

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"atoll.dev/atoll/internal/remote/sshconfig"
 )
 
 // errTurnedAway is what sshd does to some who come while it has too many logins in progress.
@@ -140,7 +142,7 @@ func openWire(ctx context.Context, to *hop, jump *link) (net.Conn, error) {
 }
 
 func startProxy(to *hop) (net.Conn, error) {
-	p, err := spawn(helper("/bin/sh", "-c", "exec "+to.ProxyCommand))
+	p, err := spawn(helper(sshconfig.Shell(), "-c", "exec "+to.ProxyCommand))
 	if err != nil {
 		return nil, err
 	}

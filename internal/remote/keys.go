@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
-	"os"
 	"slices"
 	"strings"
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
+
+	"atoll.dev/atoll/internal/host/bounded"
 )
 
 func blob(key ssh.PublicKey) string { return string(key.Marshal()) }
@@ -86,13 +87,15 @@ func (a *authenticator) agentKeys() []ssh.Signer {
 	return signers
 }
 
+const keyFileLimit bounded.Limit = 1
+
 // signerFor returns the key of a file, which may be its public half. The agent's copy is preferred, as it needs no passphrase.
 func (a *authenticator) signerFor(path string, inAgent []ssh.Signer) (ssh.Signer, error) {
 	public := readPublicKey(path)
 	if public != nil {
 		path = strings.TrimSuffix(path, ".pub")
 	}
-	data, err := os.ReadFile(path)
+	data, err := keyFileLimit.ReadFile(path)
 	if err == nil {
 		var signer ssh.Signer
 		if signer, err = ssh.ParsePrivateKey(data); err == nil {
@@ -128,7 +131,7 @@ func (a *authenticator) signerFor(path string, inAgent []ssh.Signer) (ssh.Signer
 }
 
 func readPublicKey(path string) ssh.PublicKey {
-	data, err := os.ReadFile(path)
+	data, err := keyFileLimit.ReadFile(path)
 	if err != nil {
 		return nil
 	}

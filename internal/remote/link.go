@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
-	"golang.org/x/sys/unix"
 )
 
 // link is one SSH connection.
@@ -126,6 +125,6 @@ func newPromptConn(conn *net.TCPConn) (net.Conn, error) {
 
 func (c promptConn) Read(p []byte) (int, error) {
 	// The kernel clears the option again by itself.
-	_ = c.raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1) })
+	_ = c.raw.Control(acknowledgeNow)
 	return c.Conn.Read(p)
 }

@@ -15,8 +15,7 @@ type local struct{}
 
 func (local) start(_ context.Context, line string) (*process, error) {
 	cmd := exec.Command("/bin/sh", "-c", line)
-	// As under sshd: a process group of its own, and no terminal.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.SysProcAttr = ownSession(&syscall.SysProcAttr{})
 	return spawn(cmd)
 }
 
@@ -40,7 +39,7 @@ func rootCause(err error) error {
 // helper prepares a program of this machine that must not outlive us.
 func helper(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(name, args...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+	cmd.SysProcAttr = endsWithUs()
 	return cmd
 }
 
@@ -82,7 +81,9 @@ func spawn(cmd *exec.Cmd) (*process, error) {
 		},
 		drop: func() {
 			closeAll(stdin, stdout, stderr)
-			_ = cmd.Process.Signal(syscall.SIGTERM)
+			if cmd.Process.Signal(syscall.SIGTERM) != nil {
+				_ = cmd.Process.Kill() // Windows has no signals.
+			}
 		},
 	}, nil
 }

@@ -101,7 +101,9 @@ func (c *systemClient) spawn(own []string, line ...string) (*process, error) {
 	}
 	cmd := helper("ssh", slices.Concat(own, c.args, []string{"--", c.address}, line)...)
 	// Away from the terminal, ssh survives Ctrl-C and can still carry the end of a command.
-	cmd.SysProcAttr.Setsid = !c.interactive
+	if !c.interactive {
+		cmd.SysProcAttr = ownSession(cmd.SysProcAttr)
+	}
 	return spawn(cmd)
 }
 

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -91,6 +92,10 @@ func (d *Dialer) Dial(ctx context.Context, target Target) (*Host, error) {
 	case target.SSH != nil && target.OpenSSH == nil && !target.Local:
 		name = target.SSH.Address
 		via, err = d.dialBuiltIn(ctx, target.SSH)
+	case target.OpenSSH != nil && runtime.GOOS == "windows":
+		err = errors.New("openSSH needs connection sharing, which ssh lacks on Windows; use ssh in its place")
+	case target.Local && runtime.GOOS != "linux":
+		err = errors.New("localhost is no Linux, and so cannot be a host")
 	case target.OpenSSH != nil && target.SSH == nil && !target.Local:
 		name = target.OpenSSH.Address
 		via, err = d.dialOpenSSH(ctx, target.OpenSSH)

@@ -151,7 +151,9 @@ func (n *node) shims() ([]target, error) {
 
 func (n *node) isShim(pid int) bool {
 	exe, err := os.Readlink(procPath(pid, "exe"))
-	if err != nil || !slices.ContainsFunc(n.binDirs, func(dir string) bool { return datadir.Within(exe, dir) }) {
+	// The host's package may have been upgraded since.
+	borrowed := strings.TrimSuffix(exe, " (deleted)") == n.borrowedShim
+	if err != nil || !borrowed && !slices.ContainsFunc(n.binDirs, func(dir string) bool { return datadir.Within(exe, dir) }) {
 		return false
 	}
 	args, err := os.ReadFile(procPath(pid, "cmdline"))

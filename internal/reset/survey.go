@@ -11,6 +11,7 @@ import (
 
 	"atoll.dev/atoll/internal/host/datadir"
 	"atoll.dev/atoll/internal/host/layout"
+	"atoll.dev/atoll/internal/payload"
 )
 
 // node is what a reset has proved to be atoll's.
@@ -24,7 +25,8 @@ type node struct {
 	foreignRun bool
 	ranWorker  bool
 	// binDirs are where our shims were started from.
-	binDirs []string
+	binDirs      []string
+	borrowedShim string
 	// kubeletDirs are our kubelet's directories. outerKubelet is the one among them that
 	// is not the data directory's own and may be deleted, if any.
 	kubeletDirs  []string
@@ -60,6 +62,7 @@ func survey(o Options) (*node, error) {
 		Data: datadir.Resolve(o.Paths.Data), Run: datadir.Resolve(o.Paths.Run), KubeletRoot: datadir.Resolve(n.Paths.KubeletRoot),
 	}
 	n.binDirs = []string{datadir.Resolve(n.resolved.Bin())}
+	n.borrowedShim = payload.BorrowedShim(n.resolved.Bin())
 	var err error
 	if n.ownsData, err = datadir.Inspect(n.resolved); err != nil {
 		return nil, err

@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"atoll.dev/atoll/internal/host/hosttest"
-	"atoll.dev/atoll/internal/localvolume"
+	"atoll.dev/atoll/internal/localvolume/nodelabel"
 	"atoll.dev/atoll/internal/rollout/kube"
 )
 
@@ -34,7 +34,7 @@ func TestAHostWithVolumesLeavesOnlyWithConsent(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := running(t, "controller", "worker, reset: true", "worker").
-				holdVolume("db/ours", localvolume.NodeLabel, "h2").holdVolume("db/by-hand", corev1.LabelHostname, "h2").holdVolume("db/elsewhere", localvolume.NodeLabel, "h3")
+				holdVolume("db/ours", nodelabel.Key, "h2").holdVolume("db/by-hand", corev1.LabelHostname, "h2").holdVolume("db/elsewhere", nodelabel.Key, "h3")
 			s.options.Force, s.Cluster.Nodes[0].Ready = true, name == "running"
 			change(s)
 			s.refuses(t, "nowhere else: db/by-hand (/srv/a), db/ours (/srv/a)\n    move the data and delete the claims, or consent with `abandonVolumes: true`")
@@ -63,7 +63,7 @@ func TestConsentCannotStandReady(t *testing.T) {
 }
 
 func TestAWipedHostThatJoinsAgainIsToldOfItsVolumes(t *testing.T) {
-	s := running(t, "controller", "worker").holdVolume("db/rows", localvolume.NodeLabel, "h2")
+	s := running(t, "controller", "worker").holdVolume("db/rows", nodelabel.Key, "h2")
 	s.steps(t)
 	s.wipe(2)
 	hosttest.WantText(t, fmt.Sprint(s.steps(t, "join the workers: h2").Notices), "only if the data is still on this host: db/rows")

@@ -12,6 +12,7 @@ import (
 
 	"atoll.dev/atoll/internal/airgap/kit"
 	"atoll.dev/atoll/internal/remote"
+	"atoll.dev/atoll/internal/version"
 )
 
 func (s *session) cargo(h *HostFacts) Cargo { return s.Driver.Cargo(h.Host, s.File.K0sConfig()) }
@@ -88,10 +89,10 @@ func (s *session) gatherHelper(h *HostFacts) error {
 			return s.kitLacks(h)
 		}
 		file.Content = s.sources.fromKit(s.Kit, part)
-	case h.Machine.Arch != runtime.GOARCH:
+	case h.Machine.Arch != runtime.GOARCH || version.Executable() == "":
 		return fmt.Errorf("atoll holds the virtual IP, and the host is %s; give a --kit with an atoll for that", h.Machine.Arch)
 	default:
-		own, err := s.sources.local("/proc/self/exe")
+		own, err := s.sources.local(version.Executable())
 		if err != nil {
 			return err
 		}

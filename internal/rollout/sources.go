@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"os"
 	"path"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -62,6 +63,13 @@ func (all *sources) local(file string) (*source, error) {
 // fetch downloads a URL. via is the host to go through, whose network may have a server that this machine's lacks.
 func (all *sources) fetch(ctx context.Context, address string, via *remote.Host) (*source, error) {
 	return all.get(address, func(s *source) (err error) {
+		if runtime.GOOS != "linux" {
+			if s.download, err = os.CreateTemp("", "atoll-download-"); err != nil {
+				return err
+			}
+			s.path = s.download.Name()
+			return download(ctx, address, via, s.download)
+		}
 		// Not /tmp, which is often in memory.
 		if s.download, err = os.CreateTemp(cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"), "atoll-download-"); err != nil {
 			return err
@@ -81,6 +89,9 @@ func (all *sources) close() {
 		}
 		if s.download != nil {
 			_ = s.download.Close()
+			if s.path == s.download.Name() {
+				_ = os.Remove(s.path)
+			}
 		}
 	}
 }

@@ -14,8 +14,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"atoll.dev/atoll/internal/host/account"
 )
 
@@ -225,19 +223,8 @@ func (p *Process) command(out *output) *exec.Cmd {
 		Stdout: out,
 		Stderr: out,
 		// A grandchild that holds the output open must not delay the restart.
-		WaitDelay: time.Second,
-		SysProcAttr: &syscall.SysProcAttr{
-			// Ctrl-C reaches the daemon alone, which stops its children in order.
-			Setpgid: true,
-			// An orphan would hold the ports and files that the next daemon's children need.
-			Pdeathsig: syscall.SIGKILL,
-		},
-	}
-	if user := p.program.User; user.Unprivileged() {
-		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups}
-		if user.LowPorts {
-			cmd.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_NET_BIND_SERVICE}
-		}
+		WaitDelay:   time.Second,
+		SysProcAttr: attributes(p.program.User),
 	}
 	return cmd
 }

@@ -10,6 +10,11 @@ import (
 // Set by the linker: these programs are built apart and embedded, so the executable's build info lacks them.
 var runc, cniPlugins string
 
+// operatorsKubernetes is set by the linker only for atollctl, which does not link Kubernetes.
+var operatorsKubernetes string
+
+var hasPayload = true
+
 // stamp counts atoll's releases for one Kubernetes version. The linker sets it, in a form that Identify finds in the file.
 // It has no default, as the linker would leave that in the file too.
 var stamp string
@@ -25,7 +30,16 @@ func Atoll() string {
 }
 
 // Kubernetes returns the linked Kubernetes version, such as v1.37.2.
-func Kubernetes() string { return linked("k8s.io/kubernetes") }
+func Kubernetes() string { return cmp.Or(operatorsKubernetes, linked("k8s.io/kubernetes")) }
+
+// Executable is the running atoll, even if its file has been replaced since. It is empty in atollctl and in a build
+// with no payload, neither of which would make a node of another host.
+func Executable() string {
+	if operatorsKubernetes != "" || !hasPayload {
+		return ""
+	}
+	return "/proc/self/exe"
+}
 
 // KubernetesMinor returns the linked Kubernetes release, such as 1.37.
 func KubernetesMinor() string {

@@ -17,12 +17,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"atoll.dev/atoll/internal/component"
 	"atoll.dev/atoll/internal/host/account"
 	"atoll.dev/atoll/internal/host/durable"
-	"atoll.dev/atoll/internal/host/layout"
+	"atoll.dev/atoll/internal/host/label"
 	"atoll.dev/atoll/internal/host/preflight"
 	"atoll.dev/atoll/internal/kubewatch"
+	"atoll.dev/atoll/internal/node/settings"
 	"atoll.dev/atoll/internal/payload"
 	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/profile"
@@ -31,20 +31,8 @@ import (
 	"atoll.dev/atoll/internal/worker/nodecert"
 )
 
-// Options are a node's own settings. The rest comes from its profile.
-type Options struct {
-	Paths       layout.Paths
-	Profile     string
-	Labels      map[string]string
-	Taints      []corev1.Taint
-	KubeletArgs []string
-	// CRISocket is the path of a runtime that atoll does not manage, if there is one.
-	CRISocket     string
-	CloudProvider bool
-	// IPTablesMode is nft, legacy, or empty for the host's default.
-	IPTablesMode string
-	LogLevels    component.LogLevels
-}
+// Options are a node's own settings.
+type Options = settings.Worker
 
 // Membership is a node's place in its cluster.
 type Membership struct {
@@ -90,6 +78,9 @@ func Prepare(g *supervise.Group, o Options) (*Worker, error) {
 	var err error
 	if w.programs, err = payload.Unpack(o.Paths.Bin()); err != nil {
 		return nil, err
+	}
+	if err := label.Node(o.Paths, w.programs.Programs()); err != nil {
+		g.Log.Warn(err.Error())
 	}
 	if w.searchPath, err = preferIPTables(o.Paths.Run, o.IPTablesMode, w.programs.SearchPath(os.Getenv("PATH"))); err != nil {
 		return nil, err

@@ -18,6 +18,7 @@ import (
 
 	"atoll.dev/atoll/internal/lab"
 	"atoll.dev/atoll/internal/localvolume"
+	"atoll.dev/atoll/internal/localvolume/nodelabel"
 )
 
 // volumeSite is a controller and a worker, on which the claim "rows" has a file.
@@ -208,11 +209,11 @@ func (v *volumeSite) usersDefaultWins(t *testing.T) {
 }
 
 func (v *volumeSite) labelIsGuarded(t *testing.T) {
-	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:"w2"}}}`, localvolume.NodeLabel)
+	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:"w2"}}}`, nodelabel.Key)
 	asNode := v.controller.restConfig(t, v.controller.atoll(t, "kubeconfig", "admin"))
 	asNode.Impersonate.UserName, asNode.Impersonate.Groups = "system:node:w1", []string{"system:nodes"}
 	_, err := clientFor(t, asNode).CoreV1().Nodes().Patch(t.Context(), "w1", types.MergePatchType, patch, metav1.PatchOptions{})
-	must(t, containing(fmt.Sprint(err), "not allowed to modify labels", localvolume.NodeLabel))
+	must(t, containing(fmt.Sprint(err), "not allowed to modify labels", nodelabel.Key))
 }
 
 func (v *volumeSite) rebootWithoutDirectory(t *testing.T) {
@@ -262,7 +263,7 @@ func (v *volumeSite) switchedOff(t *testing.T) {
 	v.awaitDefaultVolumeClass(t, "")
 	v.kubectl(t, "delete", "pvc", "newer")
 	v.kubectl(t, "delete", "pv", newer.Name, "--timeout=30s")
-	v.kubectl(t, "label", "node", "w1", localvolume.NodeLabel+"-")
+	v.kubectl(t, "label", "node", "w1", nodelabel.Key+"-")
 	v.volumePod(t, "reader", "rows", "cat /data/file")
 	v.awaitVolumePod(t, "reader", "precious")
 	equal(t, "that the released directory is there", v.has(newer.Spec.Local.Path), true)

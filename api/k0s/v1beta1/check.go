@@ -2,7 +2,7 @@ package v1beta1
 
 import (
 	"net/netip"
-	"path/filepath"
+	slashed "path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -118,7 +118,7 @@ func (c *checker) unique(seen map[string]path, at path, value string) {
 }
 
 func (c *checker) absolutePath(at path, file string) {
-	if file != "" && !filepath.IsAbs(file) {
+	if file != "" && !slashed.IsAbs(file) {
 		c.invalid(at, `%s is not an absolute path; start it with "/"`, quote(file))
 	}
 }

@@ -2,7 +2,7 @@ package v1beta1
 
 import (
 	"net/url"
-	"path/filepath"
+	slashed "path"
 	"reflect"
 	"regexp"
 	"strings"
@@ -26,7 +26,7 @@ func (c *checker) checkBackup() {
 	}
 	c.absolutePath(backupPath.Key("directory"), b.Directory)
 	c.absolutePath(copies.Key("directory"), b.Copies.Directory)
-	if b.Directory != "" && filepath.Clean(b.Directory) == filepath.Clean(b.Copies.Directory) {
+	if b.Directory != "" && slashed.Clean(b.Directory) == slashed.Clean(b.Copies.Directory) {
 		c.invalid(copies.Key("directory"), "is where the backups are written already; name a directory on another machine, or remove the key")
 	}
 	for i, key := range b.EncryptTo {

@@ -2,7 +2,7 @@ package v1beta1
 
 import (
 	"errors"
-	"path/filepath"
+	slashed "path"
 	"slices"
 	"strings"
 	"unicode"
@@ -25,9 +25,9 @@ func (s ClusterSpec) LocalVolumes() LocalStorage {
 
 // CheckVolumePath says why a directory cannot hold volumes on any host. The error completes a sentence about dir.
 func CheckVolumePath(dir string) error {
-	top, _, _ := strings.Cut(strings.TrimPrefix(filepath.Clean(dir), "/"), "/")
+	top, _, _ := strings.Cut(strings.TrimPrefix(slashed.Clean(dir), "/"), "/")
 	switch {
-	case !filepath.IsAbs(dir):
+	case !slashed.IsAbs(dir):
 		return errors.New(`is not an absolute path; start it with "/"`)
 	case slices.Contains(strings.Split(dir, "/"), "..") || strings.ContainsFunc(dir, unicode.IsControl):
 		return errors.New(`holds ".." or a control character; write a plain path such as /srv/volumes`)

@@ -5,19 +5,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 
 	"github.com/Masterminds/semver/v3"
 	"helm.sh/helm/v4/pkg/registry"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/host/bounded"
 )
 
 const (
 	// A release holds its chart in a Secret of at most 1 MiB, so no chart that can be installed comes near this.
-	archiveLimit = 32 << 20
-	indexLimit   = 128 << 20
+	archiveLimit bounded.Limit = 32
+	indexLimit   bounded.Limit = 128
 )
 
 // Fetch returns the chart as a .tgz that Helm can load. The same directory always gives the same bytes.
@@ -45,14 +45,6 @@ func (s Source) fetch(ctx context.Context) ([]byte, error) {
 		return server.fromRepository(ctx, s.Chart, s.Version)
 	}
 	return server.fromAddress(ctx, s.Chart, s.Version)
-}
-
-func readAtMost(r io.Reader, limit int64) ([]byte, error) {
-	content, err := io.ReadAll(io.LimitReader(r, limit+1))
-	if err == nil && int64(len(content)) > limit {
-		return nil, fmt.Errorf("it is larger than %d MiB", limit>>20)
-	}
-	return content, err
 }
 
 // pick returns the wanted version, or the newest in the wanted range.

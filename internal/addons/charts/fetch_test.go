@@ -103,6 +103,11 @@ func repository(t *testing.T, versions ...string) *http.ServeMux {
 		})
 	}
 	mux.HandleFunc("/stable/index.yaml", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, index) })
+	mux.HandleFunc("/endless/", func(w http.ResponseWriter, _ *http.Request) {
+		for piece, err := make([]byte, 1<<20), error(nil); err == nil; {
+			_, err = w.Write(piece)
+		}
+	})
 	mux.HandleFunc("/site/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html>") })
 	return mux
 }
@@ -124,6 +129,8 @@ func TestFetchFromARepository(t *testing.T) {
 	wantRefusal(t, Source{"r/app", "", Repository{URL: r.URL, CAFile: "/nowhere.crt"}}, "/nowhere.crt")
 	wantRefusal(t, Source{"r/app", "", Repository{URL: "https://me:hunter2@/%"}}, "not a URL")
 	wantRefusal(t, Source{"r/app", "", Repository{}}, "has no url")
+	r.URL = server.URL + "/endless"
+	wantRefusal(t, Source{"r/app", "", r}, "larger than 128 MiB")
 	r.URL = server.URL + "/site"
 	wantRefusal(t, Source{"r/app", "", r}, "is not a chart repository")
 	wantRefusal(t, Source{r.URL + "/app.tgz", "", r}, "not a chart's archive")
@@ -254,6 +261,8 @@ func TestFetchFromAPath(t *testing.T) {
 
 	hosttest.Write(t, file, string(first[:len(first)/2]))
 	wantRefusal(t, Source{Chart: file}, "not a chart's archive")
+	must(t, os.Truncate(file, 32<<20+1))
+	wantRefusal(t, Source{Chart: file}, "larger than 32 MiB")
 	wantRefusal(t, Source{Chart: file + "2"}, "no such file")
 	wantRefusal(t, Source{Chart: t.TempDir()}, "not a chart")
 	wantRefusal(t, Source{Chart: os.DevNull}, "neither an archive nor a directory")

@@ -28,7 +28,7 @@ func ReadLocal(name string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	return readAtMost(file, archiveLimit)
+	return archiveLimit.Read("it", file)
 }
 
 // pack stores no times, unlike Helm's own packer, so that only a change of content counts as a change.

@@ -63,8 +63,8 @@ func pull(ctx context.Context, repository *remote.Repository, version string) ([
 		if layer.MediaType != helmregistry.ChartLayerMediaType && layer.MediaType != helmregistry.LegacyChartLayerMediaType {
 			continue
 		}
-		if layer.Size > archiveLimit {
-			return nil, fmt.Errorf("it is larger than %d MiB", archiveLimit>>20)
+		if layer.Size > archiveLimit.Bytes() {
+			return nil, fmt.Errorf("it is larger than %d MiB", archiveLimit)
 		}
 		return content.FetchAll(ctx, repository, layer)
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/host/bounded"
 )
 
 // server is a repository that is ready to be asked.
@@ -106,7 +107,7 @@ func (s server) fromAddress(ctx context.Context, address, version string) ([]byt
 	return s.get(ctx, address, archiveLimit)
 }
 
-func (s server) get(ctx context.Context, address string, limit int64) ([]byte, error) {
+func (s server) get(ctx context.Context, address string, limit bounded.Limit) ([]byte, error) {
 	u, err := parseURL(address)
 	if err != nil {
 		return nil, err
@@ -126,7 +127,7 @@ func (s server) get(ctx context.Context, address string, limit int64) ([]byte, e
 	if response.StatusCode != http.StatusOK {
 		return nil, refusal(address, response.StatusCode)
 	}
-	content, err := readAtMost(response.Body, limit)
+	content, err := limit.Read("it", response.Body)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", Public(address), err)
 	}

@@ -8,8 +8,6 @@ import (
 	"path/filepath"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	k0s "atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/addons/charts"
 )
@@ -75,13 +73,11 @@ func stampOf(root string) string {
 	sum := sha256.New()
 	// What cannot be read here fails again, with its reason, when the chart is read.
 	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, _ error) error {
-		// A copy may keep the time of modification, but not that of the inode.
-		var info unix.Stat_t
-		err := unix.Stat(path, &info)
+		info, err := os.Stat(path)
 		if err != nil || entry == nil {
 			return nil
 		}
-		fmt.Fprintln(sum, path, info.Size, info.Ino, info.Ctim)
+		fmt.Fprintln(sum, path, info.Size(), inodeOf(info))
 		// A directory that is not a chart may be a whole disk.
 		if path == root && entry.IsDir() {
 			_, err = os.Stat(filepath.Join(root, "Chart.yaml"))

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"atoll.dev/atoll/internal/addons/documents"
 )
 
 // Bundles of CRDs reach a few MiB. Beyond this, a file is something else, and reading it could exhaust a small host.
@@ -130,7 +132,7 @@ func (l listing) read(dir string, complete map[string]int) *stackCopy {
 		}
 		// YAML that was cut off often still parses.
 		whole := bytes.HasSuffix(data, []byte("\n"))
-		if err == nil && !whole && !isJSON(name) && len(data) < complete[name] {
+		if err == nil && !whole && !documents.IsJSON(name) && len(data) < complete[name] {
 			err = fmt.Errorf("%s:%d: the file has shrunk and ends in the middle of a line; copy it again, or end it with a line break",
 				path, bytes.Count(data, []byte("\n"))+1)
 		}

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+
+	"atoll.dev/atoll/internal/addons/documents"
 )
 
 // k0s marks the objects of a stack in the same way.
@@ -151,4 +153,20 @@ func setEntry(u *unstructured.Unstructured, value, key string, mapping ...string
 		return fmt.Errorf(`%s must be a mapping; write it as lines of "key: value"`, strings.Join(mapping, "."))
 	}
 	return nil
+}
+
+// parseFile returns all of a file's objects or none.
+func parseFile(stack, name string, data []byte) ([]object, error) {
+	var objects []object
+	if err := documents.Each(name, data, func(line int, json []byte) error {
+		found, err := decodeObjects(stack, fmt.Sprintf("%s:%d", name, line), json)
+		objects = append(objects, found...)
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	if len(objects) == 0 {
+		return nil, fmt.Errorf("%s holds no object; fill it, or remove it", name)
+	}
+	return objects, nil
 }

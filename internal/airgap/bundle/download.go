@@ -5,24 +5,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"sync"
 	"syscall"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
+
+	"atoll.dev/atoll/internal/host/spool"
 )
 
 // A connection that breaks in the middle of a layer is tried this often. The library repeats only requests that got no answer.
 const attempts = 3
 
-// download puts all configs and layers side by side into a file without a name, which not even a killed run leaves behind.
+// download puts all configs and layers side by side into one file.
 func (s *Set) download(ctx context.Context, r Request, concurrency int, report Reporter) (err error) {
-	if s.spool, err = os.CreateTemp(r.SpoolDir, ".atoll-layers-"); err != nil {
-		return err
-	}
-	if err := os.Remove(s.spool.Name()); err != nil {
+	if s.spool, err = spool.New(r.SpoolDir, ".atoll-layers-"); err != nil {
 		return err
 	}
 	type job struct {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -20,6 +19,7 @@ import (
 
 	"atoll.dev/atoll/internal/airgap/oci"
 	"atoll.dev/atoll/internal/airgap/registry"
+	"atoll.dev/atoll/internal/host/spool"
 )
 
 // Reporter shows a fetch. Its methods are called from many goroutines.
@@ -52,7 +52,7 @@ type Image struct {
 // Set is images that have been fetched. Close frees their space.
 type Set struct {
 	entries []*entry
-	spool   *os.File
+	spool   *spool.File
 	offsets map[digest.Digest]int64
 }
 
@@ -133,11 +133,7 @@ func keepTags(byName map[string]*entry, names []string) {
 }
 
 // Close frees the space of the layers.
-func (s *Set) Close() {
-	if s.spool != nil {
-		_ = s.spool.Close() // It has no name, and nothing in it is wanted any more.
-	}
-}
+func (s *Set) Close() { s.spool.Discard() }
 
 func (e *entry) resolve(ctx context.Context, client *registry.Client, r Request, report Reporter) error {
 	repository := strings.TrimSuffix(r.Repository, "/")

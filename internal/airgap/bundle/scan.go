@@ -31,6 +31,9 @@ var digestInName = regexp.MustCompile(`(?:^|/)(?:sha256:)?([0-9a-f]{64})(?:\.jso
 
 var errNoArchive = errors.New("it is no image archive and no kit: it must be an OCI or `docker save` archive, plain, gzip or zstd")
 
+// An archive may have any size, but what is remembered of it has a limit.
+const heldLimit, heldForEach = 128 << 20, 512
+
 // scan reads an archive once. After an error it still returns the files before that.
 func scan(r io.Reader) (map[string]member, error) {
 	plain, err := compression.DecompressStream(r)
@@ -39,7 +42,7 @@ func scan(r io.Reader) (map[string]member, error) {
 	}
 	defer plain.Close()
 	members, links, last := map[string]member{}, map[string]string{}, ""
-	for archive := tar.NewReader(plain); err == nil; {
+	for archive, held := tar.NewReader(plain), 0; err == nil; {
 		var header *tar.Header
 		if header, err = archive.Next(); err != nil {
 			break
@@ -50,8 +53,11 @@ func scan(r io.Reader) (map[string]member, error) {
 		case tar.TypeReg:
 			var m member
 			if m, err = readMember(last, header.Size, archive); err == nil {
-				members[last] = m
+				members[last], held = m, held+len(m.document)
 			}
+		}
+		if held += len(last) + len(header.Linkname) + heldForEach; held > heldLimit {
+			return nil, fmt.Errorf("its manifests and the names of its files take more than %d MiB; split it", heldLimit>>20)
 		}
 	}
 	for name, target := range links {

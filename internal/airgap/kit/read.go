@@ -15,10 +15,14 @@ import (
 	"sync"
 	"syscall"
 
+	"atoll.dev/atoll/internal/host/bounded"
 	"atoll.dev/atoll/internal/version"
 )
 
-const contentsLimit = 16 << 20
+const (
+	contentsLimit = 16 << 20
+	partsLimit    = 100_000
+)
 
 // ErrNotKit is the error of Open for a file that is something else.
 var ErrNotKit = errors.New("it is not a kit; `atoll airgap kit` makes one, which must not be compressed afterwards")
@@ -67,12 +71,15 @@ func (k *Kit) locate() error {
 	const block = 512
 	whole := io.NewSectionReader(k.file, 0, k.size)
 	// The reader seeks over the contents, and stands at their start after each header.
-	for archive := tar.NewReader(whole); ; {
+	for archive, count := tar.NewReader(whole), 0; ; count++ {
 		header, err := archive.Next()
 		if len(k.places) == 0 && (err != nil || header.Name != contentsName) {
 			return ErrNotKit
 		} else if err != nil {
 			return k.readContents()
+		}
+		if count == partsLimit {
+			return fmt.Errorf("it has more than %d parts; split it", partsLimit)
 		}
 		offset, _ := whole.Seek(0, io.SeekCurrent)
 		k.places[header.Name] = io.NewSectionReader(k.file, offset, min(header.Size, k.size-offset))
@@ -81,6 +88,9 @@ func (k *Kit) locate() error {
 }
 
 func (k *Kit) readContents() error {
+	if k.Open(Part{Path: contentsName}).Size() > contentsLimit {
+		return fmt.Errorf("its list of contents is larger than %d MiB; copy the kit again", contentsLimit>>20)
+	}
 	listing, listingErr := io.ReadAll(io.LimitReader(k.Open(Part{Path: contentsName}), contentsLimit))
 	checksum, checksumErr := io.ReadAll(io.LimitReader(k.Open(Part{Path: checksumName}), contentsLimit))
 	if err := errors.Join(listingErr, checksumErr); err != nil {
@@ -112,6 +122,11 @@ func checkPath(path string) error {
 	}
 	return nil
 }
+
+const chartLimit bounded.Limit = 128
+
+// ReadChart returns the archive of a chart or a template.
+func (k *Kit) ReadChart(part Part) ([]byte, error) { return chartLimit.Read(part.Path, k.Open(part)) }
 
 // Open returns a reader of a part, which is independent of all others.
 func (k *Kit) Open(part Part) *io.SectionReader {

@@ -18,8 +18,9 @@ import (
 	k0s "atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
 	"atoll.dev/atoll/api/yamldoc"
-	"atoll.dev/atoll/internal/addons/stacks"
+	"atoll.dev/atoll/internal/addons/documents"
 	"atoll.dev/atoll/internal/clusterfile"
+	"atoll.dev/atoll/internal/host/bounded"
 )
 
 // Declaration is what a user has written of a cluster.
@@ -95,11 +96,16 @@ func isManifest(name string) bool {
 	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(path.Ext(name))) && !strings.HasPrefix(path.Base(name), ".")
 }
 
+const manifestLimit bounded.Limit = 128
+
 // AddManifests reads a file, the manifests below a directory, or for "-" stdin.
 func (d *Declaration) AddManifests(name string, stdin io.Reader) error {
 	if name == "-" {
-		data, err := io.ReadAll(stdin)
-		return errors.Join(err, d.add("standard input", data))
+		data, err := manifestLimit.Read("standard input", stdin)
+		if err != nil {
+			return err
+		}
+		return d.add("standard input", data)
 	}
 	if info, err := os.Stat(name); err != nil || !info.IsDir() {
 		return d.addFile(name)
@@ -123,7 +129,7 @@ func (d *Declaration) AddManifests(name string, stdin io.Reader) error {
 }
 
 func (d *Declaration) addFile(name string) error {
-	data, err := os.ReadFile(name)
+	data, err := manifestLimit.ReadFile(name)
 	if err != nil {
 		return err
 	}
@@ -154,7 +160,7 @@ func parse(from string, data []byte) (found []manifest, err error) {
 		}
 		return !slices.ContainsFunc(items, func(item any) bool { return !collect(item) })
 	}
-	err = stacks.EachDocument(from, data, func(line int, document []byte) error {
+	err = documents.Each(from, data, func(line int, document []byte) error {
 		var value any
 		if utiljson.Unmarshal(document, &value) != nil || value != nil && !collect(value) {
 			return fmt.Errorf("%s:%d: this is no Kubernetes object with a kind; correct it, or leave the file out", from, line)

@@ -12,6 +12,7 @@ import (
 	"atoll.dev/atoll/internal/airgap/kit"
 	"atoll.dev/atoll/internal/airgap/registry"
 	"atoll.dev/atoll/internal/rollout"
+	"atoll.dev/atoll/internal/version"
 )
 
 func newKit() *cobra.Command {
@@ -32,8 +33,10 @@ func newKit() *cobra.Command {
 			if err := errors.Join(out.check(cmd), clientErr, err); err != nil {
 				return err
 			}
-			if order.SpoolDir = out.spoolDir(); len(order.Executables) == 0 {
-				order.Executables = []string{"/proc/self/exe"}
+			if order.SpoolDir = out.spoolDir(); len(order.Executables) == 0 && version.Executable() == "" {
+				return errors.New("name the hosts' atoll with --executable")
+			} else if len(order.Executables) == 0 {
+				order.Executables = []string{version.Executable()}
 			}
 			shown := newProgress(cmd)
 			defer shown.end()

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"atoll.dev/atoll/internal/host/durable"
@@ -49,10 +48,18 @@ func (o *output) check(cmd *cobra.Command) error {
 	if o.stream = err == nil && !info.Mode().IsRegular(); o.stream {
 		return nil
 	}
-	if err := unix.Access(filepath.Dir(o.path), unix.W_OK); err != nil {
+	if err := checkWritable(filepath.Dir(o.path)); err != nil {
 		return fmt.Errorf("-o: cannot write in %s: %w", filepath.Dir(o.path), err)
 	}
 	return nil
+}
+
+func checkWritable(dir string) error {
+	probe, err := os.CreateTemp(dir, ".atoll-")
+	if err != nil {
+		return errors.Unwrap(err)
+	}
+	return errors.Join(probe.Close(), os.Remove(probe.Name()))
 }
 
 // spoolDir avoids /tmp, which is often in memory.
@@ -60,7 +67,7 @@ func (o *output) spoolDir() string {
 	usual := "/var/tmp"
 	if !o.stream {
 		usual = filepath.Dir(o.path)
-	} else if unix.Access(usual, unix.W_OK) != nil {
+	} else if checkWritable(usual) != nil {
 		usual = os.TempDir()
 	}
 	return cmp.Or(os.Getenv("TMPDIR"), usual)

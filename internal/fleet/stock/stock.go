@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -96,7 +95,7 @@ func (s *Stock) Template(name, wanted string) ([]byte, error) {
 	for _, k := range kits {
 		for _, part := range k.All(kit.Template) {
 			if part.Name == name && (wanted == "" || part.Version == wanted) {
-				return io.ReadAll(k.Open(part))
+				return k.ReadChart(part)
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 )
 
 // WriteFile replaces path with data. A file that already has this content is
@@ -77,6 +78,10 @@ func MkdirAll(dir string, perm fs.FileMode) error {
 
 // SyncDir makes the entries of dir survive a power cut.
 func SyncDir(dir string) error {
+	// There a directory cannot be synced.
+	if runtime.GOOS == "windows" {
+		return nil
+	}
 	d, err := os.Open(dir)
 	if err != nil {
 		return err

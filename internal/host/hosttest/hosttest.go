@@ -43,6 +43,15 @@ func Write(t *testing.T, path, content string) {
 	Must(t, os.WriteFile(path, []byte(content), 0o644))
 }
 
+// Sparse returns a file of zeros that takes no space.
+func Sparse(t *testing.T, size int64) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "large")
+	Write(t, path, "")
+	Must(t, os.Truncate(path, size))
+	return path
+}
+
 // Touch makes empty files below dir, and directories for the names that end in a slash.
 func Touch(t *testing.T, dir string, names ...string) {
 	t.Helper()

@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package preflight checks whether this host can run a node. Its probes change
 // nothing and look up no names. What cannot be known is never a rejection.
 package preflight

@@ -1,3 +1,5 @@
+//go:build linux
+
 package service
 
 import (
@@ -6,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -16,30 +17,14 @@ import (
 
 // The environment has a file of its own, because every user can read a unit and ask systemd about it.
 
-var (
-	variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
-	// doubleQuoted escapes as both systemd and a shell expect in such a file.
-	doubleQuoted = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `$`, `\$`, "`", "\\`")
-)
+// doubleQuoted escapes as both systemd and a shell expect in such a file.
+var doubleQuoted = strings.NewReplacer(`\`, `\\`, `"`, `\"`, `$`, `\$`, "`", "\\`")
 
 // environmentFiles lists the two files that take turns. A new environment is written beside
 // the one in use, so that replacing the service's file switches arguments and environment together.
 func environmentFiles(name string) []string {
 	base := filepath.Join(filepath.Dir(layout.DefaultConfigFile), name)
 	return []string{base + ".a.env", base + ".b.env"}
-}
-
-// checkEnvironment never quotes a value, nor what may be a mistyped one.
-func checkEnvironment(pairs []string) error {
-	var problems []error
-	for i, pair := range pairs {
-		if name, value, _ := strings.Cut(pair, "="); !variableName.MatchString(name) {
-			problems = append(problems, fmt.Errorf("--env: variable number %d needs a name of letters, digits and _ that begins with no digit", i+1))
-		} else if !isText(value) {
-			problems = append(problems, fmt.Errorf("--env: the value of %s is not UTF-8 text", name))
-		}
-	}
-	return errors.Join(problems...)
 }
 
 func renderEnvironment(pairs []string) string {

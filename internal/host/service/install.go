@@ -1,3 +1,5 @@
+//go:build linux
+
 package service
 
 import (
@@ -8,30 +10,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
 	"atoll.dev/atoll/internal/host/durable"
 )
-
-// Check refuses what an init system would not hand to the daemon unchanged.
-func (d Definition) Check() error {
-	var problems []error
-	if strings.ContainsAny(d.Executable, `"'\$`) || strings.ContainsFunc(d.Executable, unicode.IsControl) || !isText(d.Executable) {
-		problems = append(problems, fmt.Errorf("a service cannot run %q; move the file to a plain path, such as /usr/local/bin/atoll", d.Executable))
-	}
-	for _, arg := range d.Args {
-		if flag, _, _ := strings.Cut(arg, "="); !isText(arg) {
-			problems = append(problems, fmt.Errorf("%s: the value is not UTF-8 text", flag))
-		}
-	}
-	return errors.Join(append(problems, checkEnvironment(d.Environment))...)
-}
-
-func isText(s string) bool { return utf8.ValidString(s) && !strings.Contains(s, "\x00") }
 
 // Install writes the service and has it start at boot. With replace it takes the place of one of the
 // same name, in one step; a daemon that runs is left running.

@@ -1,4 +1,5 @@
-// Package service runs the daemon under the host's init system: systemd or OpenRC.
+//go:build linux
+
 package service
 
 import (
@@ -11,47 +12,6 @@ import (
 	"os/exec"
 	"strings"
 )
-
-// The names are k0s's. Every kind of controller has the first.
-const (
-	Controller = "k0scontroller"
-	Worker     = "k0sworker"
-)
-
-// Init names an init system.
-type Init string
-
-// The supported init systems.
-const (
-	Systemd Init = "systemd"
-	OpenRC  Init = "openrc"
-)
-
-// Definition says what a service runs.
-type Definition struct {
-	Name       string `json:"name"`
-	Executable string `json:"executable"`
-	// Args follow the executable.
-	Args []string `json:"args"`
-	// Environment holds NAME=VALUE pairs, in the order in which they were given. They may be secret.
-	Environment []string `json:"environment"`
-}
-
-// State is what `atoll service show` prints.
-type State struct {
-	// Init is empty on a host that runs no supported init system.
-	Init      Init `json:"init"`
-	Installed bool `json:"installed"`
-	Definition
-	// Running means that the init system keeps the daemon going. It also holds between a crash and the restart.
-	Running bool `json:"running"`
-	// PID is 0 while the daemon has no process.
-	PID int `json:"pid"`
-	// Enabled means that the service starts at boot.
-	Enabled bool `json:"enabled"`
-	// Foreign means that atoll did not write the service.
-	Foreign bool `json:"foreign"`
-}
 
 // initSystem is what differs between systemd and OpenRC.
 type initSystem interface {

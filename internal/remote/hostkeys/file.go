@@ -16,6 +16,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
 
+	"atoll.dev/atoll/internal/host/bounded"
 	"atoll.dev/atoll/internal/remote/sshconfig"
 )
 
@@ -34,10 +35,12 @@ type entry struct {
 
 func (e entry) plain() bool { return e.marker == "" }
 
+const fileLimit bounded.Limit = 128
+
 // entries returns the lines about the server, and those about its host without the port, on which ssh falls back.
 func (p Policy) entries() (own, portless []entry, err error) {
 	for _, file := range slices.Concat(p.UserFiles, p.GlobalFiles) {
-		data, err := os.ReadFile(file)
+		data, err := fileLimit.ReadFile(file)
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 			continue
 		} else if err != nil {

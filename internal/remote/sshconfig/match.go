@@ -3,6 +3,7 @@ package sshconfig
 import (
 	"net"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 )
@@ -83,7 +84,7 @@ func (r *reader) criterion(d directive, name, value string) bool {
 		return slices.ContainsFunc(patterns, func(cidr string) bool { return r.onNetwork(d, cidr) })
 	case "exec":
 		command := r.expand(d, value)
-		return r.problem == nil && exec.CommandContext(r.ctx, "/bin/sh", "-c", command).Run() == nil
+		return r.problem == nil && exec.CommandContext(r.ctx, Shell(), "-c", command).Run() == nil
 	}
 	r.refuse(d, name+" is known only to ssh itself: reach this host with openSSH in place of ssh")
 	return false
@@ -103,4 +104,12 @@ func (r *reader) onNetwork(d directive, cidr string) bool {
 		own, ok := address.(*net.IPNet)
 		return ok && network.Contains(own.IP)
 	})
+}
+
+// Shell runs the commands in a config. On Windows that takes one on the PATH, such as Git's.
+func Shell() string {
+	if runtime.GOOS == "windows" {
+		return "sh"
+	}
+	return "/bin/sh"
 }

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"atoll.dev/atoll/internal/host/bounded"
 )
 
 // reader gathers the directives that apply to one host.
@@ -52,8 +54,10 @@ func (r *reader) readAll(files []File) error {
 
 var directiveLine = regexp.MustCompile(`^([^\s=#][^\s=]*)\s*=?\s*(.*)$`)
 
+const fileLimit bounded.Limit = 16
+
 func (r *reader) read(file File, depth int) error {
-	data, err := os.ReadFile(file.Path)
+	data, err := fileLimit.ReadFile(file.Path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {

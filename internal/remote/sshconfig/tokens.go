@@ -6,12 +6,18 @@ import (
 	"fmt"
 	"os"
 	"os/user"
+	"path/filepath"
 	"regexp"
+	"runtime"
 	"strconv"
 	"strings"
 )
 
 func account() *user.User {
+	// Windows numbers no users, and puts the domain before the name.
+	if runtime.GOOS == "windows" {
+		return &user.User{Username: os.Getenv("USERNAME"), HomeDir: filepath.ToSlash(os.Getenv("USERPROFILE"))}
+	}
 	if current, err := user.LookupId(strconv.Itoa(os.Getuid())); err == nil {
 		return current
 	}

@@ -1,4 +1,5 @@
-// Package agent is what `cluster apply` asks of the executable on a host, where a shell could not do it.
+//go:build linux
+
 package agent
 
 import (

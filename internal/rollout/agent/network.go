@@ -1,3 +1,4 @@
+// Package agent is what `cluster apply` asks of the executable on a host, where a shell could not do it.
 package agent
 
 import (

@@ -36,11 +36,16 @@ type Driver struct {
 	NormalArgs func([]string) ([]string, error)
 }
 
-// DefaultExecutable is the running one, even if its file has been replaced since.
-func (Driver) DefaultExecutable() string { return "/proc/self/exe" }
+// DefaultExecutable is the running one.
+func (Driver) DefaultExecutable() string { return version.Executable() }
 
 // Version is that of the running executable.
-func (Driver) Version() string { return version.Atoll() }
+func (Driver) Version() string {
+	if version.Executable() == "" {
+		return ""
+	}
+	return version.Atoll()
+}
 
 // Identify works for any architecture.
 func (Driver) Identify(path string) (rollout.Build, error) {

@@ -10,7 +10,6 @@ import (
 
 	k0s "atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
-	"atoll.dev/atoll/internal/controlplane/joinapi"
 	"atoll.dev/atoll/internal/host/service"
 	"atoll.dev/atoll/internal/pki"
 	"atoll.dev/atoll/internal/profile"
@@ -160,8 +159,11 @@ func readIdentity(i *rollout.Installation, controller bool, disk machine.Output)
 	}
 	var record struct {
 		Name, ClusterID string
-		Cluster         joinapi.Shape
-		Joining         bool
+		Cluster         struct {
+			Storage, PodCIDR, ServiceCIDR string
+			DualStack                     k0s.DualShape
+		}
+		Joining bool
 	}
 	// A damaged record is the daemon's to rebuild.
 	_ = json.Unmarshal(disk.File("record"), &record)

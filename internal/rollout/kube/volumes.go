@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 
-	"atoll.dev/atoll/internal/localvolume"
+	"atoll.dev/atoll/internal/localvolume/nodelabel"
 )
 
 // LocalVolume is a bound PersistentVolume whose data is on a node's own disk.
@@ -42,7 +42,7 @@ func (c *Client) LocalVolumes(ctx context.Context) (volumes []LocalVolume, err e
 
 // On reports whether the volume is tied to a node. That has no labels if its Node has been deleted.
 func (v LocalVolume) On(node string, labels map[string]string) bool {
-	all := map[string]string{corev1.LabelHostname: node, localvolume.NodeLabel: localvolume.NodeLabelValue(node)}
+	all := map[string]string{corev1.LabelHostname: node, nodelabel.Key: nodelabel.Value(node)}
 	maps.Copy(all, labels)
 	return storagehelpers.CheckNodeAffinity(&corev1.PersistentVolume{Spec: corev1.PersistentVolumeSpec{NodeAffinity: v.Affinity}}, all) == nil
 }

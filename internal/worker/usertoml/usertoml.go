@@ -9,7 +9,11 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"atoll.dev/atoll/internal/host/bounded"
 )
+
+const fileLimit bounded.Limit = 16
 
 // Read returns a file's content, and never waits on a FIFO or a device.
 func Read(path string) ([]byte, error) {
@@ -18,7 +22,7 @@ func Read(path string) ([]byte, error) {
 	} else if !info.Mode().IsRegular() {
 		return nil, errors.New("it is no file")
 	}
-	return os.ReadFile(path)
+	return fileLimit.ReadFile(path)
 }
 
 // Explain gives a parser's error its line.

@@ -1,11 +1,11 @@
-package cli
+package nodeflags
 
 import (
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
-	"path/filepath"
+	"path"
 	"slices"
 	"strings"
 
@@ -24,29 +24,30 @@ var (
 	pathFlags = []string{"config", "data-dir", "kubelet-root-dir", "status-socket", "token-file"}
 )
 
-// installFlags are the daemon's flags and the installer's own.
-type installFlags struct {
-	role token.Role
-	// controller.daemon is all that a worker uses.
-	controller   controllerFlags
-	environment  []string
-	force, start bool
+// Install holds the daemon's flags and the installer's own.
+type Install struct {
+	Role token.Role
+	// Controller.Daemon is all that a worker uses.
+	Controller   Controller
+	Environment  []string
+	Force, Start bool
 }
 
-func (f *installFlags) register(flags *pflag.FlagSet) {
-	if f.role == token.Controller {
-		f.controller.register(flags)
+// Register adds them to a command.
+func (f *Install) Register(flags *pflag.FlagSet) {
+	if f.Role == token.Controller {
+		f.Controller.Register(flags)
 	} else {
-		f.controller.daemon.register(flags)
+		f.Controller.Daemon.Register(flags)
 	}
 	flags.VisitAll(func(flag *pflag.Flag) {
 		if kind := flag.Value.Type(); kind == "stringToString" || strings.HasSuffix(kind, "Slice") || strings.HasSuffix(kind, "Array") {
 			flag.Value = &listValue{Value: flag.Value}
 		}
 	})
-	flags.StringArrayVarP(&f.environment, "env", "e", nil, "variable for the daemon, as NAME=VALUE, or NAME to copy yours; repeatable")
-	flags.BoolVar(&f.force, "force", false, "replace the installed service; a running daemon is not restarted")
-	flags.BoolVar(&f.start, "start", false, "start the service, or restart it if it runs")
+	flags.StringArrayVarP(&f.Environment, "env", "e", nil, "variable for the daemon, as NAME=VALUE, or NAME to copy yours; repeatable")
+	flags.BoolVar(&f.Force, "force", false, "replace the installed service; a running daemon is not restarted")
+	flags.BoolVar(&f.Start, "start", false, "start the service, or restart it if it runs")
 }
 
 // listValue keeps the texts of a flag that adds up, whose String cannot be parsed again.
@@ -63,36 +64,36 @@ func (v *listValue) Set(text string) error {
 // String keeps an empty list out of the help.
 func (v *listValue) String() string { return strings.Join(v.given, ",") }
 
-// check does no I/O.
-func (f *installFlags) check(cmd *cobra.Command, args []string, log *slog.Logger) error {
-	_, err := f.controller.daemon.workerOptions()
+// Check does no I/O.
+func (f *Install) Check(cmd *cobra.Command, args []string, log *slog.Logger) error {
+	_, err := f.Controller.Daemon.WorkerOptions()
 	problems := []error{err}
 	if len(args) == 1 {
-		if _, err := token.Decode(args[0], f.role); err != nil {
+		if _, err := token.Decode(args[0], f.Role); err != nil {
 			problems = append(problems, fmt.Errorf("the argument beside the flags must be a join token: %w", err))
-		} else if f.controller.daemon.tokenFile != "" {
-			problems = append(problems, fmt.Errorf("the join token: %w", errTwoTokens))
+		} else if f.Controller.Daemon.TokenFile != "" {
+			problems = append(problems, fmt.Errorf("the join token: %w", ErrTwoTokens))
 		}
 	}
-	if f.role != token.Controller {
+	if f.Role != token.Controller {
 		return errors.Join(problems...)
 	}
-	_, err = f.controller.flagOptions(cmd, log)
+	_, err = f.Controller.Options(cmd, log)
 	problems = append(problems, err)
-	if _, err := v1beta1.ParseGates(f.controller.config.gates); err != nil {
+	if _, err := v1beta1.ParseGates(f.Controller.Config.Gates); err != nil {
 		problems = append(problems, err)
 	}
-	if f.controller.config.path == "-" {
+	if f.Controller.Config.Path == "-" {
 		problems = append(problems, errors.New("--config: a service cannot read standard input; give a file"))
 	}
-	if f.controller.own.InitOnly {
+	if f.Controller.own.InitOnly {
 		problems = append(problems, errors.New("--init-only: a service would do that over and over; run `atoll controller --init-only` instead"))
 	}
 	return errors.Join(problems...)
 }
 
-// storedArgs lists the subcommand and then, sorted by name, each flag that was given as --name=value.
-func storedArgs(cmd *cobra.Command, absolute func(string) (string, error)) ([]string, error) {
+// StoredArgs lists the subcommand and then, sorted by name, each flag that was given as --name=value.
+func StoredArgs(cmd *cobra.Command, absolute func(string) (string, error)) ([]string, error) {
 	args := []string{cmd.Name()}
 	var problems []error
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
@@ -121,14 +122,13 @@ func NormalInstallArgs(args []string) ([]string, error) {
 	if len(args) == 0 {
 		return nil, errors.New("say what to install: controller or worker")
 	}
-	logs := &logFlags{}
-	cmd, flags := newInstallRole(logs, token.Worker)
-	if cmd.Name() != args[0] {
-		if cmd, flags = newInstallRole(logs, token.Controller); cmd.Name() != args[0] && !cmd.HasAlias(args[0]) {
-			return nil, fmt.Errorf("cannot install %q; say controller or worker", args[0])
-		}
+	role, known := map[string]token.Role{"worker": token.Worker, "controller": token.Controller, "server": token.Controller}[args[0]]
+	if !known {
+		return nil, fmt.Errorf("cannot install %q; say controller or worker", args[0])
 	}
-	logs.register(cmd.Flags())
+	cmd, flags := &cobra.Command{Use: string(role), Args: AtMostOneToken}, &Install{Role: role}
+	flags.Register(cmd.Flags())
+	new(Log).Register(cmd.Flags())
 	cmd.Flags().SetOutput(io.Discard)
 	if err := cmd.Flags().Parse(args[1:]); err != nil {
 		return nil, fmt.Errorf("%w; `atoll install %s --help` lists the flags", err, cmd.Name())
@@ -136,14 +136,14 @@ func NormalInstallArgs(args []string) ([]string, error) {
 	if err := cmd.ValidateArgs(cmd.Flags().Args()); err != nil {
 		return nil, err
 	}
-	stored, err := storedArgs(cmd, func(path string) (string, error) {
-		if !filepath.IsAbs(path) && path != "-" {
+	stored, err := StoredArgs(cmd, func(name string) (string, error) {
+		if !path.IsAbs(name) && name != "-" {
 			return "", errors.New("the path must be absolute")
 		}
-		return filepath.Clean(path), nil
+		return path.Clean(name), nil
 	})
-	err = errors.Join(err, flags.check(cmd, cmd.Flags().Args(), slog.New(slog.DiscardHandler)),
-		service.Definition{Args: stored, Environment: flags.environment}.Check())
+	err = errors.Join(err, flags.Check(cmd, cmd.Flags().Args(), slog.New(slog.DiscardHandler)),
+		service.Definition{Args: stored, Environment: flags.Environment}.Check())
 	if err != nil {
 		return nil, err
 	}

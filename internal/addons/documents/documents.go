@@ -1,4 +1,5 @@
-package stacks
+// Package documents splits a file of manifests into its values.
+package documents
 
 import (
 	"bytes"
@@ -24,14 +25,14 @@ type document struct {
 	json []byte
 }
 
-// EachDocument shows see each value of a manifest as JSON. Its errors quote nothing of the file, which may hold secrets.
-func EachDocument(name string, data []byte, see func(line int, json []byte) error) error {
+// Each shows see each value of a manifest as JSON. Its errors quote nothing of the file, which may hold secrets.
+func Each(name string, data []byte, see func(line int, json []byte) error) error {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return fmt.Errorf("%s: %w; save it as UTF-8 text", name, err)
 	}
 	documents, err := splitJSON(name, text)
-	if err != nil && !isJSON(name) {
+	if err != nil && !IsJSON(name) {
 		documents, err = splitYAML(name, strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)))
 	}
 	for i := 0; err == nil && i < len(documents); i++ {
@@ -40,23 +41,8 @@ func EachDocument(name string, data []byte, see func(line int, json []byte) erro
 	return err
 }
 
-// parseFile returns all of a file's objects or none.
-func parseFile(stack, name string, data []byte) ([]object, error) {
-	var objects []object
-	if err := EachDocument(name, data, func(line int, json []byte) error {
-		found, err := decodeObjects(stack, fmt.Sprintf("%s:%d", name, line), json)
-		objects = append(objects, found...)
-		return err
-	}); err != nil {
-		return nil, err
-	}
-	if len(objects) == 0 {
-		return nil, fmt.Errorf("%s holds no object; fill it, or remove it", name)
-	}
-	return objects, nil
-}
-
-func isJSON(name string) bool { return strings.HasSuffix(strings.ToLower(name), ".json") }
+// IsJSON goes by the name of a file.
+func IsJSON(name string) bool { return strings.HasSuffix(strings.ToLower(name), ".json") }
 
 func splitJSON(name string, text []byte) (documents []document, err error) {
 	lineAt := func(offset int64) int { return bytes.Count(text[:min(int(offset), len(text))], []byte("\n")) + 1 }

@@ -1,0 +1,25 @@
+package supervise
+
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"atoll.dev/atoll/internal/host/account"
+)
+
+func attributes(user account.Account) *syscall.SysProcAttr {
+	a := &syscall.SysProcAttr{
+		// Ctrl-C reaches the daemon alone, which stops its children in order.
+		Setpgid: true,
+		// An orphan would hold the ports and files that the next daemon's children need.
+		Pdeathsig: syscall.SIGKILL,
+	}
+	if user.Unprivileged() {
+		a.Credential = &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups}
+		if user.LowPorts {
+			a.AmbientCaps = []uintptr{unix.CAP_NET_BIND_SERVICE}
+		}
+	}
+	return a
+}

@@ -1,0 +1,5 @@
+//go:build nopayload
+
+package version
+
+func init() { hasPayload = false }
