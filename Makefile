@@ -8,6 +8,8 @@ export GOFLAGS := -trimpath -buildvcs=false -gcflags=all=-dwarf=false -tags=no_b
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint v2.15.0
 LAB := atoll
 PORT := 8080
+PREFIX := /usr/local
+FUZZ_TIME := 1m
 PKG := ./...
 RUN :=
 COUNT := 1
@@ -22,7 +24,7 @@ LONG_TESTS := $(subst $() ,|,$(strip \
 	TestApplyControllers TestApplyConverges TestApplyFromAKit TestApplyGrows TestApplyK3s TestApplyOverIPv6 TestAvailability TestBringYourOwn \
 	TestBundles TestCertificatesOfAWrongClock TestDualStack TestFleetFailures TestFleetO TestFleetWith TestGrowth TestHelmFailures \
 	TestHelmFromK0s TestHelmLeaders TestIPv6Only TestK0sctlContract TestLoadBalancers TestLocalVolumes TestMetricsServer TestMirrorsAndDropIns \
-	TestNetworkPolicyAlone TestQuota TestRemovingLocalVolumes TestRotate TestShortCertificates TestSQLiteLevelsOff TestStacksOnSeveral \
+	TestNetworkPolicyAlone TestOperatorsTool TestOtherHost TestQuota TestRemovingLocalVolumes TestRotate TestShortCertificates TestSQLiteLevelsOff TestStacksOnSeveral \
 	TestUpdateFailures TestUpdateOfSixHosts TestVirtualIP))
 
 SHELL := bash
@@ -32,9 +34,15 @@ SHELL := bash
 .NOTPARALLEL:
 MAKEFLAGS += --no-builtin-rules
 
-PAYLOAD := internal/payload/assets/programs
-LICENSES := internal/payload/assets/licenses.zst
-PROGRAMS := .build/programs
+VERSION = $(shell go list -m -f '{{.Version}}' k8s.io/kubernetes)+atoll.$(RELEASE)
+WORK := .build
+ASSETS := internal/payload/assets
+TARGET_CC := gcc
+include hack/target.mk
+PAYLOAD := $(ASSETS)/programs
+LICENSES := $(ASSETS)/licenses.zst
+PROGRAMS := $(WORK)/programs
+FALLBACKS := $(WORK)/debs/fallback
 IMAGES := .build/images
 UPDATES := .build/updates
 
@@ -42,15 +50,21 @@ UPDATES := .build/updates
 sources = $(filter-out %_test.go,$(shell find $(1) -type f))
 
 # link takes the executable's path, its release, and more flags.
-link = go build $(3) -ldflags "$$(<.build/ldflags) -X atoll.dev/atoll/internal/version.stamp=atoll.release=$$(($(2)));" -o $(1) ./cmd/atoll
+link = $(FOR_TARGET) go build $(3) -ldflags "$$(<.build/ldflags) -X atoll.dev/atoll/internal/version.stamp=atoll.release=$$(($(2)));" -o $(1) ./cmd/atoll
 
-.PHONY: build updates up down test lint vet unit e2e e2e-long chaos bench fresh-clone test-tools images debian-root servers plugins fleet-tools env clean FORCE
+.PHONY: build install fuzz updates up down test lint vet unit e2e e2e-long chaos bench fresh-clone test-tools images debian-root servers plugins fleet-tools env clean FORCE
 
 build: bin/atoll
 
 # Go knows best what is stale, and does not link when nothing is.
 bin/atoll: $(PAYLOAD) $(LICENSES) .build/ldflags FORCE
 	$(call link,$@,$(RELEASE))
+
+# A rename, so that a daemon which runs from that path keeps its file.
+install: bin/atoll
+	target='$(DESTDIR)$(PREFIX)/bin/atoll'; root=; \
+	mkdir -p "$${target%/*}" 2>/dev/null && [[ -w $${target%/*} ]] || root=hack/as-root.sh; \
+	$$root install -D -m 755 $< "$$target.new"; $$root sync "$$target.new"; $$root mv -f "$$target.new" "$$target"
 
 # Two later releases for the tests. The first differs only in its stamp, and the second has test/standin in it.
 updates: bin/atoll
@@ -64,7 +78,7 @@ env:
 	@echo "export CGO_ENABLED=$(CGO_ENABLED) GOFLAGS='$(GOFLAGS)'"
 
 clean:
-	rm -rf bin .build $(PAYLOAD) $(LICENSES)
+	rm -rf bin dist .build $(PAYLOAD) $(LICENSES)
 
 ## The toolchain
 
@@ -79,9 +93,9 @@ clean:
 
 .PHONY: c-toolchain
 c-toolchain:
-	@hack/install-packages.sh gcc libc6-dev libseccomp-dev pkg-config
+	@hack/install-packages.sh gcc libc6-dev libseccomp-dev pkg-config $(CROSS_PACKAGES)
 
-include hack/payload.mk hack/images.mk hack/plugins.mk hack/fleet.mk
+include hack/payload.mk hack/images.mk hack/plugins.mk hack/fleet.mk hack/conformance.mk hack/dist.mk hack/hosts.mk hack/vm.mk
 
 ## A local cluster
 
@@ -113,7 +127,7 @@ vet: .build/toolchain
 # With -vet=off, because go test's own vet would analyse all of Kubernetes a second time.
 unit: test-tools $(PAYLOAD) $(LICENSES) $(patsubst %,.build/debs/%/complete,nginx postgresql shells) debian-root
 	@hack/as-root.sh true
-	packages=$$(go list $(PKG) | grep -v '/test/e2e$$'); \
+	packages=$$(go list $(PKG) | grep -v '/test/e2e$$\|/test/vm$$'); \
 	go test -vet=off -exec "'$(CURDIR)/hack/as-root.sh'" $$packages
 
 e2e bench: export E2E_RUN := $(value RUN)
@@ -121,8 +135,9 @@ e2e bench: export ATOLL_BINARY := $(abspath bin/atoll)
 e2e bench: export ATOLL_IMAGES := $(abspath $(IMAGES))
 
 # The later releases cost two more links, so a RUN gets them only if it has one of these words.
-e2e: test-tools bin/atoll images debian-root servers plugins fleet-tools $(if $(or $(findstring Update,$(or $(value RUN),Update)),$(findstring FleetOf,$(value RUN))),updates)
-	hack/e2e.sh $(E2E_TIMEOUT) "$$E2E_RUN" '$(if $(value RUN),,$(LONG_TESTS))'
+e2e: test-tools bin/atoll bin/atollctl images debian-root servers plugins fleet-tools $(if $(or $(findstring Update,$(or $(value RUN),Update)),$(findstring FleetOf,$(value RUN))),updates) \
+		$(if $(findstring OtherHost,$(value RUN)),other-hosts)
+	hack/e2e.sh $(E2E_TIMEOUT) "$$E2E_RUN" '$(if $(value RUN),,$(LONG_TESTS)|TestForeignRelease)'
 
 e2e-long:
 	$(MAKE) e2e RUN='$(LONG_TESTS)' E2E_TIMEOUT=150m
@@ -135,5 +150,8 @@ bench: test-tools bin/atoll images debian-root
 	@hack/as-root.sh true
 	go test -vet=off -timeout $(E2E_TIMEOUT) -run '^$$' -bench "$${E2E_RUN:-.}" -benchtime 1x -count $(COUNT) -exec "'$(CURDIR)/hack/as-root.sh'" ./test/e2e
 
-fresh-clone:
+fuzz:
+	hack/fuzz.sh '$(FUZZ_TIME)' $(PKG)
+
+fresh-clone: $(IMAGES)/nginx.tar
 	hack/test-fresh-clone.sh

@@ -22,3 +22,14 @@ retry_after_update() {
 	apt_as_root update || true
 	"$@"
 }
+
+# shellcheck source=/dev/null
+release=$(source /etc/os-release && echo "$VERSION_CODENAME")
+
+# The machine's own sources, so that a local mirror is used. It sets sources.
+find_sources() {
+	# shellcheck disable=SC2016 # apt fills these in.
+	mapfile -t sources < <(apt-get indextargets --format '$(ORIGIN) deb $(REPO_URI) $(RELEASE) $(COMPONENT)' \
+		'Identifier: Packages' "Release: $release" | sed -En 's/^(Debian|Ubuntu) //p' | sort -u)
+	((${#sources[@]} > 0))
+}

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: up.sh LAB PORT
+# Usage: up.sh LAB PORT [ATOLL]
 # Starts a lab of one controller and one worker, deploys the sample and fetches its page.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -9,7 +9,8 @@ lab=$1 port=$2
 node_port=30080
 export KUBECONFIG=$PWD/.build/$lab.kubeconfig KUBECACHEDIR=$PWD/.build/kubectl-cache
 
-atoll_lab() { hack/as-root.sh bin/atoll lab "$1" --name "$lab" "${@:2}"; }
+atoll=${3:-bin/atoll}
+atoll_lab() { hack/as-root.sh "$atoll" lab "$1" --name "$lab" "${@:2}"; }
 
 # Prints the page's body. Bash speaks TCP itself, so curl is not needed.
 fetch_page() {
@@ -22,7 +23,7 @@ fetch_page() {
 
 fail() {
 	echo "$1 The lab is still there to look into; \"make down LAB=$lab\" removes it." >&2
-	bin/atoll kubectl get nodes,pods,events --request-timeout=10s >&2
+	"$atoll" kubectl get nodes,pods,events --request-timeout=10s >&2
 	exit 1
 }
 
@@ -32,8 +33,8 @@ rm -f "$KUBECONFIG"
 (umask 077 && : >"$KUBECONFIG")
 atoll_lab kubeconfig >"$KUBECONFIG"
 
-bin/atoll kubectl apply -f examples/web.yaml
-bin/atoll kubectl rollout status deployment/web --timeout=3m || fail "The sample did not start."
+"$atoll" kubectl apply -f examples/web.yaml
+"$atoll" kubectl rollout status deployment/web --timeout=3m || fail "The sample did not start."
 
 deadline=$((SECONDS + 60))
 until page=$(fetch_page); do

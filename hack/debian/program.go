@@ -91,7 +91,11 @@ func (p Packages) read(dirs []string, name string) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if len(matches) > 0 {
+		if len(matches) == 0 {
+			continue
+		}
+		// Such a link is for the program's old place, and a later directory has the file.
+		if target, _ := root.Readlink(matches[0]); !filepath.IsAbs(target) {
 			return root.ReadFile(matches[0])
 		}
 	}

@@ -35,10 +35,11 @@ func noticesOf(t *testing.T, supplied string, files ...string) ([]notice, error)
 
 func TestOnlyLinkedCodeIsListed(t *testing.T) {
 	got, err := noticesOf(t, t.TempDir(), "LICENSE.md", "NOTICE", "license.go", "used/COPYING", "unused/LICENSE")
+	m := part{"library", "example.com/m", "v1.0.0", "pkg:golang/example.com/m@v1.0.0"}
 	want := []notice{
-		{"example.com/m v1.0.0: LICENSE.md", "text of LICENSE.md"},
-		{"example.com/m v1.0.0: NOTICE", "text of NOTICE"},
-		{"example.com/m v1.0.0: used/COPYING", "text of used/COPYING"},
+		{"example.com/m v1.0.0: LICENSE.md", "text of LICENSE.md", m},
+		{"example.com/m v1.0.0: NOTICE", "text of NOTICE", m},
+		{"example.com/m v1.0.0: used/COPYING", "text of used/COPYING", m},
 	}
 	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v; want %q", got, err, want)
@@ -67,15 +68,26 @@ func TestSourcePackage(t *testing.T) {
 func TestReferredLicences(t *testing.T) {
 	dir := dirWith(t, "GPL-2", "LGPL-2.1", "BSD")
 	text := "See /usr/share/common-licenses/LGPL-2.1. Or `/usr/share/common-licenses/GPL-2.0'."
-	got, err := referredLicences([]notice{{"a", text}, {"b", text}}, dir)
+	got, err := referredLicences([]notice{{text: text}, {text: text}}, dir)
 	if err != nil || len(got) != 2 || got[0].text != "text of GPL-2" || got[1].text != "text of LGPL-2.1" {
 		t.Errorf("got %q, %v", got, err)
 	}
 }
 
 func TestSharedTextIsGivenOnce(t *testing.T) {
-	text := render([]notice{{"first", "shared terms"}, {"other", "other terms"}, {"second", "shared terms\n"}})
+	text := render([]notice{{subject: "first", text: "shared terms"}, {subject: "other", text: "other terms"}, {subject: "second", text: "shared terms\n"}})
 	if strings.Count(text, "shared terms") != 1 || !strings.Contains(text, "\nfirst\nsecond\n") {
 		t.Errorf("got:\n%s", text)
+	}
+}
+
+func TestTheSBOMHasEachPartOnceAtItsRealVersion(t *testing.T) {
+	staged := module{Path: "k8s.io/api", Version: "v0.0.0"}
+	staged.Replace.Path, staged.Replace.Version = staged.Path, "v0.37.2"
+	path := filepath.Join(t.TempDir(), "sbom.json")
+	err := writeSBOM(path, "v1", []notice{{of: staged.part()}, {}, {of: systemPackage{name: "nft", version: "1:2+b1", vendor: "debian"}.part()}, {of: staged.part()}})
+	text, _ := os.ReadFile(path)
+	if got := string(text); err != nil || strings.Count(got, "purl") != 3 || !strings.Contains(got, "pkg:golang/k8s.io/api@v0.37.2") || !strings.Contains(got, "pkg:deb/debian/nft@1%3A2%2Bb1") {
+		t.Errorf("got %s, %v", text, err)
 	}
 }

@@ -22,7 +22,11 @@ var (
 	noticeName  = regexp.MustCompile(`(?i)^(notice|patents|copyright)([-._].*)?$`)
 )
 
-type module struct{ Path, Version, Dir string }
+type module struct {
+	Path, Version, Dir string
+	// Replace has the real version of those that Kubernetes requires at v0.0.0.
+	Replace struct{ Path, Version string }
+}
 
 // moduleNotices reads the output of go list, and returns the notices of the modules that those packages are in.
 func moduleNotices(packageList io.Reader, supplied string) ([]notice, error) {
@@ -80,7 +84,7 @@ func (m module) notices(dirs []string, supplied string) ([]notice, error) {
 				return nil, err
 			}
 			subject := strings.TrimSpace(m.Path+" "+m.Version) + ": " + strings.TrimPrefix(path, m.Dir+"/")
-			notices = append(notices, notice{subject, string(text)})
+			notices = append(notices, notice{subject, string(text), m.part()})
 			// A licence further down covers only the code beside it.
 			if (dir == m.Dir || dir == supplied) && licenceName.MatchString(filepath.Base(path)) {
 				licensed = true

@@ -3,7 +3,11 @@ package main
 import "strings"
 
 // A notice is one licence, copyright or NOTICE file, and what it is about.
-type notice struct{ subject, text string }
+type notice struct {
+	subject, text string
+	// of is zero for a text that others only refer to.
+	of part
+}
 
 const preamble = `atoll is under the Apache License 2.0. It bundles the unmodified software below, each part under its own terms.
 

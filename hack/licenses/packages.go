@@ -19,7 +19,7 @@ const commonLicenses = "/usr/share/common-licenses"
 var staticLibraries = []string{"libc.a", "libgcc.a", "libseccomp.a"}
 
 // A systemPackage is a package of Debian or Ubuntu that some bundled code comes from.
-type systemPackage struct{ name, version, source, copyright string }
+type systemPackage struct{ name, version, source, copyright, distribution, vendor string }
 
 // packageNotices returns the notices of the static libraries and of the packages unpacked in debs,
 // followed by the licence texts that those only refer to.
@@ -42,8 +42,9 @@ func packageNotices(debs string) ([]notice, error) {
 		if err != nil {
 			return nil, fmt.Errorf("the copyright file of package %s: %w", p.name, err)
 		}
-		subject := fmt.Sprintf("%s %s, from source package %s of %s", p.name, p.version, p.source, distribution)
-		notices = append(notices, notice{subject, string(text)})
+		subject := fmt.Sprintf("%s %s, from source package %s of %s", p.name, p.version, p.source, cmp.Or(p.distribution, distribution))
+		p.vendor, _, _ = strings.Cut(strings.ToLower(distribution), " ")
+		notices = append(notices, notice{subject, string(text), p.part()})
 	}
 	referred, err := referredLicences(notices, commonLicenses)
 	return append(notices, referred...), err
@@ -52,8 +53,10 @@ func packageNotices(debs string) ([]notice, error) {
 func staticLibraryPackages() ([]systemPackage, error) {
 	var packages []systemPackage
 	for _, library := range staticLibraries {
-		path, err := ask("gcc", "-print-file-name="+library)
-		if err == nil {
+		path, err := ask(cmp.Or(os.Getenv("CC"), "gcc"), "-print-file-name="+library)
+		if path == "libseccomp.a" && os.Getenv("CC") != "" {
+			continue // That of another architecture is among the unpacked packages.
+		} else if err == nil {
 			path, err = filepath.EvalSymlinks(path)
 		}
 		if err != nil {
@@ -80,6 +83,8 @@ func unpackedPackages(debs string) ([]systemPackage, error) {
 	if err != nil {
 		return nil, err
 	}
+	// It is empty unless they are from another release than this machine's.
+	distribution, _ := os.ReadFile(filepath.Join(debs, "complete"))
 	var packages []systemPackage
 	for _, entry := range entries {
 		if !entry.IsDir() {
@@ -90,6 +95,7 @@ func unpackedPackages(debs string) ([]systemPackage, error) {
 			return nil, err
 		}
 		p := parseControl(string(control))
+		p.distribution = strings.TrimSpace(string(distribution))
 		// A package may link to the documents of another from the same source.
 		owner := p.name
 		if target, err := os.Readlink(filepath.Join(debs, owner, "usr/share/doc", owner)); err == nil {
@@ -143,7 +149,7 @@ func referredLicences(notices []notice, dir string) ([]notice, error) {
 		if err != nil {
 			return nil, fmt.Errorf("a licence that a copyright file refers to: %w", err)
 		}
-		referred = append(referred, notice{filepath.Join(commonLicenses, name), string(text)})
+		referred = append(referred, notice{subject: filepath.Join(commonLicenses, name), text: string(text)})
 	}
 	return referred, nil
 }

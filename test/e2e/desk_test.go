@@ -71,7 +71,7 @@ func kubeletArgsForThisDisk(t testing.TB, h host) string {
 }
 
 func (d desk) clusterCommand(ctx context.Context, args ...string) *exec.Cmd {
-	return d.Command(ctx, append([]string{"env", "-C", "/root", "HOME=/root", "atoll", "cluster"}, args...)...)
+	return d.Command(ctx, slices.Concat([]string{"env", "-C", "/root", "HOME=/root"}, d.command([]string{"cluster"}), args)...)
 }
 
 // attempt runs `atoll cluster`, and returns its standard output and all that it printed.

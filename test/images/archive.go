@@ -22,10 +22,11 @@ import (
 // Format is the layout of an archive.
 type Format string
 
-// The formats: an OCI image layout in a tar file, and what docker save writes.
+// The formats: an OCI image layout in a tar file, what docker save writes, and a layout that an older Docker loads too.
 const (
 	OCI    Format = "oci"
 	Docker Format = "docker"
+	Both   Format = "both"
 )
 
 // Compression is applied to an archive as a whole.
@@ -68,8 +69,8 @@ func Write(w io.Writer, format Format, compression Compression, images ...Image)
 
 func (f Format) write(w io.Writer, images []Image) error {
 	switch f {
-	case OCI:
-		return writeOCI(w, images)
+	case OCI, Both:
+		return writeOCI(w, images, f == Both)
 	case Docker:
 		byTag := map[name.Tag]v1.Image{}
 		for _, image := range images {
@@ -77,11 +78,11 @@ func (f Format) write(w io.Writer, images []Image) error {
 		}
 		return tarball.MultiWrite(byTag, w)
 	default:
-		return fmt.Errorf("unknown format %q: use %s or %s", f, OCI, Docker)
+		return fmt.Errorf("unknown format %q: use %s, %s or %s", f, OCI, Docker, Both)
 	}
 }
 
-func writeOCI(w io.Writer, images []Image) error {
+func writeOCI(w io.Writer, images []Image, forDocker bool) error {
 	layout := tree{}
 	index := v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex}
 	for _, image := range images {
@@ -104,8 +105,31 @@ func writeOCI(w io.Writer, images []Image) error {
 		return err
 	}
 	layout.file("/index.json", 0o644, encoded)
+	if forDocker {
+		listing, err := dockerListing(images)
+		if err != nil {
+			return err
+		}
+		layout.file("/manifest.json", 0o644, listing)
+	}
 	layout.file("/oci-layout", 0o644, []byte(`{"imageLayoutVersion":"1.0.0"}`))
 	return layout.writeTar(w)
+}
+
+func dockerListing(images []Image) ([]byte, error) {
+	var listing tarball.Manifest
+	for _, image := range images {
+		manifest, err := image.content.Manifest()
+		if err != nil {
+			return nil, err
+		}
+		entry := tarball.Descriptor{Config: "blobs/sha256/" + manifest.Config.Digest.Hex, RepoTags: []string{image.tag.String()}}
+		for _, layer := range manifest.Layers {
+			entry.Layers = append(entry.Layers, "blobs/sha256/"+layer.Digest.Hex)
+		}
+		listing = append(listing, entry)
+	}
+	return json.Marshal(listing)
 }
 
 func addBlobs(layout tree, image v1.Image) error {

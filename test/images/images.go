@@ -93,6 +93,10 @@ func (t tree) writeTar(w io.Writer) error {
 }
 
 func (t tree) image(imageName string, config v1.Config) (Image, error) {
+	return t.imageFor(v1.Platform{Architecture: runtime.GOARCH}, imageName, config)
+}
+
+func (t tree) imageFor(platform v1.Platform, imageName string, config v1.Config) (Image, error) {
 	tag, err := name.NewTag(imageName, name.StrictValidation)
 	if err != nil {
 		return Image{}, fmt.Errorf("image name %q: %w", imageName, err)
@@ -108,7 +112,7 @@ func (t tree) image(imageName string, config v1.Config) (Image, error) {
 	}
 	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
 	base, err = mutate.ConfigFile(base, &v1.ConfigFile{
-		OS: "linux", Architecture: runtime.GOARCH, Config: config, RootFS: v1.RootFS{Type: "layers"},
+		OS: "linux", Architecture: platform.Architecture, Variant: platform.Variant, Config: config, RootFS: v1.RootFS{Type: "layers"},
 	})
 	if err != nil {
 		return Image{}, err
