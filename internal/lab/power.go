@@ -125,6 +125,15 @@ func (h *Host) powerOff(ctx context.Context, wiring network.Wiring) error {
 	return group.Destroy(ctx)
 }
 
+// Limit holds a running host, with its pods and its page cache, to some cores and bytes of memory until it stops.
+func (h *Host) Limit(cores int, bytes int64) error {
+	group, err := h.cgroup()
+	if err != nil {
+		return err
+	}
+	return group.Limit(cores, bytes)
+}
+
 func (h *Host) cgroup() (cgroup.Group, error) {
 	group, err := h.lab.dir.findCgroup()
 	return group.Child("host-" + h.name), err

@@ -38,7 +38,7 @@ func newSite(t testing.TB) site {
 
 func newSiteOf(t testing.TB, spec lab.Spec) site {
 	t.Helper()
-	spec.Name, spec.Executable, spec.Ephemeral = labName(), setting(t, "ATOLL_BINARY"), true
+	spec.Name, spec.Executable, spec.Ephemeral = labName(), cmp.Or(spec.Executable, setting(t, "ATOLL_BINARY")), true
 	l, err := lab.Create(t.Context(), spec)
 	must(t, err)
 	t.Cleanup(func() {

@@ -51,13 +51,20 @@ func eventually(t testing.TB, check func() error) {
 
 func within(t testing.TB, limit time.Duration, check func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(limit); ; time.Sleep(200 * time.Millisecond) {
-		err := check()
-		if err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatalf("after %s: %v", limit, err)
+	poll(t, limit, 200*time.Millisecond, check)
+}
+
+func poll(t testing.TB, limit, interval time.Duration, check func() error) {
+	t.Helper()
+	if err := lastError(limit, interval, check); err != nil {
+		t.Fatalf("after %s: %v", limit, err)
+	}
+}
+
+func lastError(limit, interval time.Duration, check func() error) error {
+	for deadline := time.Now().Add(limit); ; time.Sleep(interval) {
+		if err := check(); err == nil || time.Now().After(deadline) {
+			return err
 		}
 	}
 }

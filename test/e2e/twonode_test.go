@@ -14,6 +14,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"atoll.dev/atoll/test/figures"
 )
 
 const (
@@ -59,12 +61,12 @@ func TestTwoNodeSite(t *testing.T) {
 
 // BenchmarkTwoNodeSite reports the seconds that each step takes.
 func BenchmarkTwoNodeSite(b *testing.B) {
-	seconds := map[string]float64{}
-	for b.Loop() {
+	table := newTable(b, "A site over SSH")
+	for range rounds(b) {
 		s := newTwoNodeSite(b, true, func(name string, step func()) {
 			started := time.Now()
 			step()
-			seconds[name] += time.Since(started).Seconds()
+			table.Add(figures.Figure{Name: name, Unit: "s"}, "two nodes", time.Since(started).Seconds())
 		})
 		s.apply(b)
 		s.applyAgain(b)
@@ -73,13 +75,7 @@ func BenchmarkTwoNodeSite(b *testing.B) {
 		s.removeFirstWorker(b)
 		s.backUp(b)
 		s.restore(b, "192.0.2.6")
-		for _, h := range s.site.Hosts() {
-			must(b, h.Stop())
-		}
-	}
-	b.ReportMetric(0, "ns/op")
-	for name, sum := range seconds {
-		b.ReportMetric(sum/float64(b.N), "s/"+name)
+		must(b, s.site.Down())
 	}
 }
 
@@ -122,7 +118,7 @@ func (s *twoNodeSite) mustBeReady(t testing.TB, name string) {
 }
 
 func (s *twoNodeSite) apply(t testing.TB) {
-	s.timed("apply", func() {
+	s.timed("First `apply`, until nginx answers", func() {
 		s.desk.says(t, []string{"apply", "--kubeconfig-out", "admin.conf"}, "v1.37.1+k0s.0", "worker01: Ready", "tolerates no failed controller")
 		s.Interface = s.desk.client(t, s.desk.read(t, "/root/admin.conf"))
 		s.mustBeReady(t, "worker01")
@@ -139,7 +135,7 @@ func (s *twoNodeSite) apply(t testing.TB) {
 
 func (s *twoNodeSite) applyAgain(t testing.TB) {
 	check := untouched(t, s.controller, s.w1)
-	s.timed("apply-again", func() { s.desk.apply(t, "nothing was changed") })
+	s.timed("`apply` again", func() { s.desk.apply(t, "nothing was changed") })
 	check()
 }
 
@@ -181,7 +177,7 @@ func (s *twoNodeSite) outage(t testing.TB) {
 	if now := nginxMasters(t, s.w1); len(now) != 2 || slices.Contains(now, masters[0]) || !slices.Contains(now, masters[1]) {
 		t.Fatalf("the nginx containers were %d, the first was killed, and they are %d", masters, now)
 	}
-	s.timed("api-back", func() {
+	s.timed("API back after `systemctl start`", func() {
 		s.controller.sh(t, "systemctl start k0scontroller")
 		eventually(t, func() error { return s.askAPI(t) })
 	})
@@ -253,7 +249,7 @@ func (s *twoNodeSite) addWorker(t testing.TB) {
 	first := s.file[strings.Index(s.file, "  - role: worker"):strings.Index(s.file, "  k0s:\n")]
 	s.edit(t, first, first+strings.NewReplacer("192.0.2.4", "192.0.2.5", "worker01", "worker02").Replace(first))
 	check := untouched(t, s.controller, s.w1)
-	s.timed("add-worker", func() { s.desk.apply(t, "worker02: Ready") })
+	s.timed("Adding a worker", func() { s.desk.apply(t, "worker02: Ready") })
 	s.mustBeReady(t, "worker02")
 	check()
 }
@@ -262,7 +258,7 @@ func (s *twoNodeSite) removeFirstWorker(t testing.TB) {
 	eventually(t, func() error { return s.nginxOn(s.w2) })
 	s.edit(t, "    hostname: worker01\n", "    hostname: worker01\n    reset: true\n")
 	stop := s.keepAsking(t, s.w2)
-	s.timed("remove-worker", func() { s.desk.apply(t, "worker01: draining", "worker01: removed") })
+	s.timed("Removing a worker, with its drain", func() { s.desk.apply(t, "worker01: draining", "worker01: removed") })
 	s.kubectl(t, "rollout", "status", "deployment/web", "--timeout", patience.String())
 	must(t, stop())
 
@@ -298,7 +294,7 @@ func (s *twoNodeSite) keepAsking(t testing.TB, w host) (stop func() error) {
 
 func (s *twoNodeSite) backUp(t testing.TB) {
 	s.kubectl(t, "create", "secret", "generic", "till", "--from-literal=pin=4711")
-	s.timed("backup", func() { s.desk.says(t, []string{"backup", "-o", "site.tar.gz"}, "volumes is not in the backup") })
+	s.timed("`backup`", func() { s.desk.says(t, []string{"backup", "-o", "site.tar.gz"}, "volumes is not in the backup") })
 	equal(t, "the mode of the backup", s.desk.sh(t, "stat -c %a /root/site.tar.gz"), "600")
 }
 
@@ -314,7 +310,7 @@ func (s *twoNodeSite) restore(t testing.TB, address string) {
 	s.desk.fails(t, []string{"apply"}, "a cluster exists on worker02", "--restore-from")
 	blank(t, s.controller)
 
-	s.timed("restore", func() {
+	s.timed("`apply --restore-from`, until the worker is back", func() {
 		s.desk.says(t, []string{"apply", "--restore-from", "site.tar.gz"}, "restoring the backup")
 	})
 	must(t, containing(s.w2.atoll(t, "status"), "Kube-api probing successful: true"))

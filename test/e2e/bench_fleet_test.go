@@ -3,9 +3,6 @@ package e2e
 import (
 	"fmt"
 	"maps"
-	"os"
-	"regexp"
-	"strconv"
 	"testing"
 	"time"
 
@@ -13,22 +10,6 @@ import (
 	"atoll.dev/atoll/internal/fleet/objects"
 	"atoll.dev/atoll/internal/lab"
 )
-
-var pssLine = regexp.MustCompile(`(?m)^Pss: +(\d+) kB`)
-
-// memory sums the proportional set sizes of a host's processes, or of those with a name, in MiB.
-func (h host) memory(t testing.TB, name string) (mib float64) {
-	processes, err := h.Processes()
-	must(t, err)
-	for _, p := range processes {
-		usage, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", p.PID))
-		if match := pssLine.FindSubmatch(usage); match != nil && (name == "" || len(p.Args) > 0 && p.Args[0] == name) {
-			kib, _ := strconv.Atoi(string(match[1]))
-			mib += float64(kib) / 1024
-		}
-	}
-	return mib
-}
 
 // BenchmarkFleet has 200 clusters of five machines that do not boot, beside a plain controller that runs for as long.
 func BenchmarkFleet(b *testing.B) {
@@ -65,7 +46,8 @@ func BenchmarkFleet(b *testing.B) {
 	}
 	b.Log("the calls at rest:", calls)
 	b.ReportMetric(float64(total)/(periods*period).Minutes(), "calls/min")
-	b.ReportMetric(f.controller.memory(b, "fleet"), "MiB-process")
-	b.ReportMetric(f.controller.memory(b, "")-plain.memory(b, ""), "MiB-above-plain")
-	b.ReportMetric(f.controller.memory(b, "")/plain.memory(b, ""), "x-plain")
+	manager, other := f.controller.usages(b), summed(plain.usages(b))
+	b.ReportMetric(manager["fleet"].pss, "MiB-process")
+	b.ReportMetric(summed(manager).pss-other.pss, "MiB-above-plain")
+	b.ReportMetric(summed(manager).pss/other.pss, "x-plain")
 }
