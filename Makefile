@@ -3,7 +3,11 @@
 # The only place for Go's flags. They are part of the build cache's key: build, test, vet
 # and lint share one compilation of Kubernetes only while they agree, and a change costs a cold build.
 export CGO_ENABLED := 0
-export GOFLAGS := -trimpath -buildvcs=false -gcflags=all=-dwarf=false -tags=no_btrfs,no_devmapper,no_zfs,selinux,notest,grpcnotrace
+PLAIN_GOFLAGS := -trimpath -buildvcs=false -gcflags=all=-dwarf=false -tags=no_btrfs,no_devmapper,no_zfs,selinux,notest,grpcnotrace
+# Functions are inlined only where a request spends its time. Elsewhere that would add 20 MB.
+INLINED := std golang.org/... google.golang.org/... go.etcd.io/... modernc.org/... github.com/klauspost/... github.com/json-iterator/... \
+	k8s.io/apimachinery/... k8s.io/apiserver/... sigs.k8s.io/json/... sigs.k8s.io/structured-merge-diff/...
+export GOFLAGS := $(PLAIN_GOFLAGS) "-gcflags=all=-dwarf=false -l" $(INLINED:%=-gcflags=%=-dwarf=false)
 
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint v2.15.0
 LAB := atoll
@@ -50,7 +54,9 @@ UPDATES := .build/updates
 sources = $(filter-out %_test.go,$(shell find $(1) -type f))
 
 # link takes the executable's path, its release, and more flags.
-link = $(FOR_TARGET) go build $(3) -ldflags "$$(<.build/ldflags) -X atoll.dev/atoll/internal/version.stamp=atoll.release=$$(($(2)));" -o $(1) ./cmd/atoll
+link = needs=$$($(FOR_TARGET) go list $(3) -deps -json=ImportPath,Imports,Standard ./cmd/atoll | go run ./hack/leaninit); \
+	$(FOR_TARGET) go build $(3) -o $(1) -ldflags "$$(<.build/ldflags) -X atoll.dev/atoll/internal/leaninit.needs=$$needs \
+	-X atoll.dev/atoll/internal/version.stamp=atoll.release=$$(($(2)));" ./cmd/atoll
 
 .PHONY: build install fuzz updates up down test lint vet unit e2e e2e-long chaos bench fresh-clone test-tools images debian-root servers plugins fleet-tools env clean FORCE
 
@@ -75,7 +81,7 @@ updates: bin/atoll
 	$(call link,$(UPDATES)/standin,$(RELEASE) + 2,-overlay $(UPDATES)/overlay.json)
 
 env:
-	@echo "export CGO_ENABLED=$(CGO_ENABLED) GOFLAGS='$(GOFLAGS)'"
+	@echo "export CGO_ENABLED=$$CGO_ENABLED GOFLAGS='$$GOFLAGS'"
 
 clean:
 	rm -rf bin dist .build $(PAYLOAD) $(LICENSES)
@@ -96,6 +102,7 @@ c-toolchain:
 	@hack/install-packages.sh gcc libc6-dev libseccomp-dev pkg-config $(CROSS_PACKAGES)
 
 include hack/payload.mk hack/images.mk hack/plugins.mk hack/fleet.mk hack/conformance.mk hack/dist.mk hack/hosts.mk hack/vm.mk
+include hack/bench.mk
 
 ## A local cluster
 
@@ -145,10 +152,6 @@ e2e-long:
 # Every wait in it is bounded, and the whole by two minutes for each fault.
 chaos:
 	ATOLL_CHAOS_FAULTS='$(FAULTS)' ATOLL_CHAOS_SEED='$(SEED)' $(MAKE) e2e RUN='TestChaos/^($(STORE))\z' E2E_TIMEOUT=$$((10 + 2 * $(FAULTS)))m
-
-bench: test-tools bin/atoll images debian-root
-	@hack/as-root.sh true
-	go test -vet=off -timeout $(E2E_TIMEOUT) -run '^$$' -bench "$${E2E_RUN:-.}" -benchtime 1x -count $(COUNT) -exec "'$(CURDIR)/hack/as-root.sh'" ./test/e2e
 
 fuzz:
 	hack/fuzz.sh '$(FUZZ_TIME)' $(PKG)

@@ -3,6 +3,7 @@ package controlplane
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"os"
 	"strconv"
@@ -29,7 +30,7 @@ func (p *Plane) startAPIServer(g *supervise.Group) (*supervise.Process, error) {
 	return g.Start(supervise.Program{
 		Name: component.APIServer, Args: p.apiServerArgs(), RemoteArgs: p.fromObject, Env: supervise.NoProxy(component.APIServer), User: p.users.apiServer,
 		Needs: []string{component.Etcd, component.Kine, component.Disk, component.Clock},
-		Probe: p.probeAPI("/readyz?verbose"),
+		Probe: supervise.KeptProbe(p.LocalURL()+"/readyz?verbose", p.adminTLS()),
 		// This also fails when its certificate towards itself ends, after three years.
 		Alive:       p.probeAPI("/livez?verbose&exclude=etcd"),
 		StopTimeout: cmp.Or(p.APIServerStopTimeout, 20*time.Second),
@@ -39,7 +40,11 @@ func (p *Plane) startAPIServer(g *supervise.Group) (*supervise.Process, error) {
 }
 
 func (p *Plane) probeAPI(path string) func(context.Context) error {
-	return supervise.HTTPProbe(p.LocalURL()+path, p.pki.Pair("admin").ClientTLS(p.authorities.Cluster.Pool()))
+	return supervise.HTTPProbe(p.LocalURL()+path, p.adminTLS())
+}
+
+func (p *Plane) adminTLS() *tls.Config {
+	return p.pki.Pair("admin").ClientTLS(p.authorities.Cluster.Pool())
 }
 
 // Serves fails unless this controller's API server is ready, and its etcd is not waiting to be replaced.
@@ -98,6 +103,9 @@ func (p *Plane) apiServerArgs() []string {
 	}
 	if leader.WritesEndpoints(p.spec, p.Disabled) {
 		flags["endpoint-reconciler-type"] = "none"
+	} else if p.alone() {
+		// The default would write a lease every ten seconds, to tell itself that it is there.
+		flags["endpoint-reconciler-type"] = "master-count"
 	}
 	if CanRevoke(api) {
 		flags["authorization-config"] = p.Paths.AuthorizationConfig()

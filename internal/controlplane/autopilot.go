@@ -26,7 +26,7 @@ func (p *Plane) leadUpdates(g *supervise.Group, nodes *kubewatch.Cache[*corev1.N
 	if p.Disabled.Has(component.Autopilot) {
 		return
 	}
-	credential := p.pki.Pair("admin").ClientTLS(p.authorities.Cluster.Pool())
+	credential := p.adminTLS()
 	credential.ServerName = kube.ServerName
 	(&autopilot.Pilot{Name: p.Name(), API: p.api(), Nodes: nodes, Backup: p.TakeBackup, Serves: func(ctx context.Context, server string) error {
 		return supervise.HTTPProbe("https://"+server+"/readyz", credential)(ctx)

@@ -1,6 +1,7 @@
 package controlplane
 
 import (
+	"context"
 	"crypto/tls"
 	"maps"
 	"slices"
@@ -70,6 +71,8 @@ func (p *Plane) commonFlags(name, credential string, port int) cmdline.Flags {
 		"tls-cert-file": pair.Cert, "tls-private-key-file": pair.Key,
 		"leader-elect": strconv.FormatBool(!p.alone()),
 		"profiling":    "false",
+		// At upstream's rate, the controller manager's own accounts and tokens take five seconds. The API server has fair queues.
+		"kube-api-qps": "200", "kube-api-burst": "400",
 	}
 	flags.SetFeatureGates(p.spec.FeatureGates.For(name))
 	return flags
@@ -92,14 +95,15 @@ func (p *Plane) controller(name string) (c controller, enabled bool) {
 	return controller{}, false
 }
 
-func (p *Plane) startController(g *supervise.Group, c controller) *supervise.Process {
+func (p *Plane) startController(g *supervise.Group, c controller, before func(context.Context)) *supervise.Process {
 	program := supervise.Program{
 		Name: c.name, Args: c.args, RemoteArgs: p.DynamicConfig, Env: supervise.NoProxy(c.name), User: c.user, Needs: []string{component.APIServer},
+		Before: before,
 	}
 	if need := c.port(); need.Port != 0 {
 		// The probe sends no secret, and the user may have brought another certificate.
 		insecure := &tls.Config{InsecureSkipVerify: true} //nolint:gosec // See above.
-		program.Probe = supervise.HTTPProbe("https://"+need.Address()+"/healthz", insecure)
+		program.Probe = supervise.KeptProbe("https://"+need.Address()+"/healthz", insecure)
 	}
 	return g.Start(program)
 }

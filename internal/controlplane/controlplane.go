@@ -64,6 +64,8 @@ type Plane struct {
 	// fromObject says that spec came from the ClusterConfig object while the controller ran.
 	fromObject bool
 
+	// founded says that this start has made the cluster's keys.
+	founded bool
 	// lostFiles is set when the member must be fetched anew before it can start.
 	lostFiles error
 
@@ -126,11 +128,14 @@ func (p *Plane) Start(ctx context.Context, g *supervise.Group) error {
 	if err != nil {
 		return err
 	}
-	running := newParts(p, g)
-	if err := running.apiServer().use(ctx, p); err != nil {
+	running, refusing := newParts(p, g), g.Sub()
+	defer refusing.Stop()
+	if err := errors.Join(p.refuseTunnels(ctx, refusing), running.apiServer().use(ctx, p)); err != nil {
 		return err
 	}
-	if err := running.apiServer().process.Ready(ctx); err != nil {
+	if p.startsEmpty() {
+		awaitQuickly(ctx, p.probeAPI("/api/v1/namespaces/"+metav1.NamespaceDefault))
+	} else if err := running.apiServer().process.Ready(ctx); err != nil {
 		return err
 	}
 	// Before anything can be written that would be missed if the datastore were lost.
@@ -140,6 +145,7 @@ func (p *Plane) Start(ctx context.Context, g *supervise.Group) error {
 	if err := p.finishRestore(ctx, g); err != nil {
 		return err
 	}
+	refusing.Stop()
 	running.nodes, running.records = kubewatch.Nodes(g, p.client), kubewatch.ConfigMaps(g, p.client, identity.Label, "")
 	if p.DynamicConfig {
 		err = p.followObject(ctx, g, running)

@@ -37,6 +37,7 @@ func (p *Plane) enterCluster(ctx context.Context, g *supervise.Group) error {
 	if p.managesEtcd() {
 		etcdLifetime = p.spec.Storage.Etcd.CA.ExpiresAfter.Duration
 	}
+	p.founded = true
 	g.Log.Info("founding a new cluster", "storage", p.record.Shape.Storage)
 	return p.pki.Found(p.spec.API.CA.ExpiresAfter.Duration, etcdLifetime)
 }

@@ -27,7 +27,7 @@ func (s *parts) metricsPart() *part {
 		// It writes the controller's record, which holds these.
 		differs: func(a, b *Plane) bool { return a.spec.Konnectivity != b.spec.Konnectivity },
 		start: func(_ context.Context, p *Plane, g *supervise.Group) (*supervise.Process, error) {
-			return nil, p.keepMetricsServer(g, s.nodes, s.records)
+			return nil, p.keepMetricsServer(g, s.nodes, s.records, s.afterRoles())
 		},
 	}
 }
@@ -82,7 +82,7 @@ func (p *Plane) metricsLoop(g *supervise.Group, name string, nodes *kubewatch.Ca
 
 // keepMetricsServer runs the server while there are nodes to measure.
 // Every controller withdraws the API, as the leader may be of a version that knows nothing of it.
-func (p *Plane) keepMetricsServer(g *supervise.Group, nodes *kubewatch.Cache[*corev1.Node], records *kubewatch.Cache[*corev1.ConfigMap]) error {
+func (p *Plane) keepMetricsServer(g *supervise.Group, nodes *kubewatch.Cache[*corev1.Node], records *kubewatch.Cache[*corev1.ConfigMap], before func(context.Context)) error {
 	serving := g.Sub()
 	g.OnStop(serving.Stop)
 	var process *supervise.Process
@@ -101,7 +101,7 @@ func (p *Plane) keepMetricsServer(g *supervise.Group, nodes *kubewatch.Cache[*co
 			serving.Stop()
 			process = nil
 		} else if process == nil {
-			process = p.startMetricsServer(serving)
+			process = p.startMetricsServer(serving, before)
 		}
 		return err
 	})

@@ -64,15 +64,15 @@ func (p *Plane) metricsState() identity.MetricsState {
 
 // probeMetrics does not ask for readiness, which takes a node that answers.
 func (p *Plane) probeMetrics() func(context.Context) error {
-	return supervise.HTTPProbe("https://"+metricsserver.Address.String()+"/livez",
+	return supervise.KeptProbe("https://"+metricsserver.Address.String()+"/livez",
 		&tls.Config{MinVersion: tls.VersionTLS12, RootCAs: p.authorities.Cluster.Pool(), ServerName: metricsserver.ServerName})
 }
 
 // startMetricsServer runs the server, and tells the other controllers whether it works.
-func (p *Plane) startMetricsServer(g *supervise.Group) *supervise.Process {
+func (p *Plane) startMetricsServer(g *supervise.Group, before func(context.Context)) *supervise.Process {
 	process := g.Start(supervise.Program{
 		Name: component.MetricsServer, Args: p.metricsServerArgs(), Env: supervise.NoProxy(component.MetricsServer), User: p.users.metrics,
-		Needs: []string{component.APIServer}, Probe: p.probeMetrics(), StopTimeout: 3 * time.Second,
+		Needs: []string{component.APIServer}, Probe: p.probeMetrics(), StopTimeout: 3 * time.Second, Before: before, Yields: true,
 	})
 	failures, told := 0, p.metricsState()
 	g.Loop(supervise.Loop{Name: "metrics-record", Needs: []string{component.APIServer}, Every: metricsCheckInterval, Run: func(ctx context.Context) (err error) {

@@ -86,8 +86,8 @@ func newParts(p *Plane, g *supervise.Group) *parts {
 				return p.startAPIServer(g)
 			},
 		},
-		controllerPart(component.ControllerManager),
-		controllerPart(component.Scheduler),
+		s.controllerPart(component.ControllerManager),
+		s.controllerPart(component.Scheduler),
 		{name: component.Konnectivity, differs: func(a, b *Plane) bool { return a.spec.Konnectivity != b.spec.Konnectivity }, start: s.startContact},
 		s.metricsPart(),
 		{name: "leader", differs: tellNodesOtherwise, start: s.startLeader},
@@ -101,7 +101,7 @@ func newParts(p *Plane, g *supervise.Group) *parts {
 
 func (s *parts) apiServer() *part { return s.list[0] }
 
-func controllerPart(name string) *part {
+func (s *parts) controllerPart(name string) *part {
 	return &part{
 		name: name,
 		differs: func(a, b *Plane) bool {
@@ -111,7 +111,7 @@ func controllerPart(name string) *part {
 		},
 		start: func(_ context.Context, p *Plane, g *supervise.Group) (*supervise.Process, error) {
 			if c, enabled := p.controller(name); enabled {
-				return p.startController(g, c), nil
+				return p.startController(g, c, s.afterRoles()), nil
 			}
 			return nil, nil
 		},

@@ -41,7 +41,10 @@ func (p *Plane) startEtcd(ctx context.Context, g *supervise.Group) error {
 	starting, started := context.WithCancel(ctx)
 	defer started()
 	g.Go(func(context.Context) { p.announceMove(starting, g) })
-	if err := process.Ready(ctx); err != nil {
+	if p.startsEmpty() {
+		// The API server readies itself while the member holds its election.
+		awaitQuickly(ctx, datastore.Listens)
+	} else if err := process.Ready(ctx); err != nil {
 		return err
 	}
 	members.Tend(g)

@@ -43,6 +43,19 @@ func (p *Plane) writeEgressConfig() error {
 	return durable.WriteFile(p.Paths.EgressConfig(), data, 0o644)
 }
 
+// refuseTunnels answers an API server that is starting. It would wait five seconds for each aggregated API, and be ready no sooner.
+func (p *Plane) refuseTunnels(ctx context.Context, g *supervise.Group) error {
+	if !p.tunnels() {
+		return nil
+	}
+	listener, err := listenFor(ctx, p.users.apiServer, p.Paths.TunnelSocket())
+	if err != nil {
+		return fmt.Errorf("open the tunnel's socket: %w", err)
+	}
+	g.Go(func(ctx context.Context) { tunnelserver.RefuseAll(ctx, listener) })
+	return nil
+}
+
 func (p *Plane) startTunnel(ctx context.Context, g *supervise.Group, nodes directory) error {
 	if !p.tunnels() {
 		return nil

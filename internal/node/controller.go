@@ -138,10 +138,7 @@ func (d *daemon) startControllerWithNode(ctx context.Context, plane *controlplan
 	if !c.Single && !c.NoTaints {
 		options.Taints = append(options.Taints, corev1.Taint{Key: "node-role.kubernetes.io/control-plane", Effect: corev1.TaintEffectNoSchedule})
 	}
-	w, err := worker.Prepare(d.group, options)
-	if err != nil {
-		return err
-	}
+	prepared := d.prepareWorker(options)
 	identity, err := nodecert.FilesIn(options.Paths.PKI()).Prepare(cmp.Or(d.nameOverride, plane.Name()))
 	if err != nil {
 		return err
@@ -158,5 +155,24 @@ func (d *daemon) startControllerWithNode(ctx context.Context, plane *controlplan
 	}); err != nil {
 		return err
 	}
-	return d.startWorker(ctx, w, worker.Membership{Identity: identity, Address: addr, LocalAPI: plane.LocalURL()})
+	select {
+	case w := <-prepared:
+		return d.startWorker(ctx, w, worker.Membership{Identity: identity, Address: addr, LocalAPI: plane.LocalURL()})
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// prepareWorker unpacks the programs and starts the runtime while the control plane comes up. A failure ends the daemon.
+func (d *daemon) prepareWorker(options worker.Options) <-chan *worker.Worker {
+	runtime, prepared := d.group.Sub(), make(chan *worker.Worker, 1)
+	d.group.OnStop(runtime.Stop)
+	d.group.Go(func(context.Context) {
+		if w, err := worker.Prepare(runtime, options); err != nil {
+			d.group.Fail(err)
+		} else {
+			prepared <- w
+		}
+	})
+	return prepared
 }

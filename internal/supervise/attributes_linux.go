@@ -23,3 +23,6 @@ func attributes(user account.Account) *syscall.SysProcAttr {
 	}
 	return a
 }
+
+// lowerPriority goes by the child's process group, to reach the threads that it has already.
+func lowerPriority(pid int) { _ = unix.Setpriority(unix.PRIO_PGRP, pid, 15) }

@@ -10,3 +10,5 @@ import (
 
 // Only a node has children.
 func attributes(account.Account) *syscall.SysProcAttr { return nil }
+
+func lowerPriority(int) {}

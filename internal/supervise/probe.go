@@ -7,11 +7,32 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 )
 
 // HTTPProbe passes when url answers 200. tlsConfig may be nil for plain HTTP.
 func HTTPProbe(url string, tlsConfig *tls.Config) func(context.Context) error {
 	return ClientProbe(&http.Client{Transport: &http.Transport{TLSClientConfig: tlsConfig, DisableKeepAlives: true}}, url)
+}
+
+// KeptProbe is HTTPProbe for one that is repeated: it keeps its connection, which spares both sides a handshake.
+func KeptProbe(url string, tlsConfig *tls.Config) func(context.Context) error {
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: tlsConfig, IdleConnTimeout: 2 * healthyProbeInterval}}
+	probe := ClientProbe(client, url)
+	var passed atomic.Bool
+	return func(ctx context.Context) error {
+		err := probe(ctx)
+		// The connection may have outlived its certificate.
+		if passed.Swap(err == nil) && err != nil && ctx.Err() == nil {
+			client.CloseIdleConnections()
+			err = probe(ctx)
+			passed.Store(err == nil)
+		}
+		if err != nil {
+			client.CloseIdleConnections()
+		}
+		return err
+	}
 }
 
 // ClientProbe is HTTPProbe with a client that may keep its connections.

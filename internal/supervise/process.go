@@ -42,6 +42,8 @@ type Program struct {
 	// Env is added to the daemon's environment. Secrets go here, never in Args.
 	Env  []string
 	User account.Account
+	// Yields lets the other children go first when the cores are busy.
+	Yields bool
 	// Needs names the components whose problems explain this one's.
 	Needs []string
 	// Before, if set, holds each start back until it returns.
@@ -165,6 +167,9 @@ func (p *Process) runOnce(ctx context.Context, out *output) error {
 		return err
 	}
 	defer out.flush()
+	if p.program.Yields {
+		lowerPriority(cmd.Process.Pid)
+	}
 	p.group.Log.Info("started", "component", p.program.Name, "pid", cmd.Process.Pid)
 	pidFile := p.group.pidFile(p.program.Name)
 	if err := os.WriteFile(pidFile, []byte(strconv.Itoa(cmd.Process.Pid)+"\n"), 0o644); err != nil {

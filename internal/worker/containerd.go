@@ -54,14 +54,7 @@ func (w *Worker) runContainerd(g *supervise.Group, client *containerd.Client, co
 	r.keeper = dropins.Keeper{Dir: layout.ContainerdDropIns, WorkingDir: filepath.Join(w.Paths.ContainerdRoot(), "atoll-drop-ins"), Run: r.restart}
 	works := make(chan struct{})
 	markWorks := sync.OnceFunc(func() { close(works) })
-	r.ready = func(ctx context.Context) error {
-		select {
-		case <-works:
-			return nil
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
+	r.ready = untilClosed(works)
 	g.Loop(supervise.Loop{Name: "containerd-drop-ins", Needs: []string{component.Containerd}, Every: pollUsersFiles, Run: func(ctx context.Context) error {
 		err := r.keeper.Sync(ctx)
 		if r.keeper.Works() {

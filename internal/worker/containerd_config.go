@@ -33,7 +33,8 @@ type containerdConfig struct {
 			LocalPull bool `toml:"use_local_image_pull"`
 		} `toml:"io.containerd.cri.v1.images"`
 		Runtime struct {
-			RestrictOOMScore bool `toml:"restrict_oom_score_adj"`
+			RestrictOOMScore bool   `toml:"restrict_oom_score_adj"`
+			StatsPeriod      string `toml:"stats_collect_period"`
 			CNI              struct {
 				BinDirs []string `toml:"bin_dirs"`
 				ConfDir string   `toml:"conf_dir"`
@@ -89,6 +90,8 @@ func (w *Worker) ownContainerdConfig(pauseImage string) containerdConfig {
 	images.Pinned.Sandbox, images.SyncFS, images.LocalPull = pauseImage, true, true
 	runtime := &config.Plugins.Runtime
 	runtime.RestrictOOMScore = !preflight.CanLowerOOMScore()
+	// The kubelet asks no more often. By default every shim would wake each second.
+	runtime.StatsPeriod = "10s"
 	runtime.CNI.BinDirs, runtime.CNI.ConfDir = []string{w.programs.CNIPlugins(), layout.CNIPluginDir}, layout.CNIConfigDir
 	runc := &runtime.Containerd.Runtimes.Runc
 	runc.Type, runc.Options.BinaryName, runc.Options.Root = "io.containerd.runc.v2", w.programs.Runc(), w.Paths.RuncRoot()

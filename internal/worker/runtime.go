@@ -57,18 +57,28 @@ func (w *Worker) startRuntime(g *supervise.Group) error {
 	}
 	importer := images.NewImporter(client, g.Log.With("component", imagesComponent), pause, w.Paths.Images(), w.ledgerFile())
 	importer.Snapshotter = func() string { return runner.settings.Load().Snapshotter }
-	w.runtimeReady = func(ctx context.Context) error {
-		if err := runner.ready(ctx); err != nil {
-			return err
-		}
+	importing, ready := g.Sub(), make(chan struct{})
+	g.OnStop(importing.Stop)
+	g.Go(func(ctx context.Context) {
 		// Only the pause image holds the kubelet up: an archive may take minutes.
-		if err := g.Until(ctx, "pause-image", importer.EnsurePause); err != nil {
-			return err
+		if runner.ready(ctx) == nil && g.Until(ctx, "pause-image", importer.EnsurePause) == nil {
+			w.importArchives(importing, importer)
+			close(ready)
 		}
-		w.importArchives(g, importer)
-		return nil
-	}
+	})
+	w.runtimeReady = untilClosed(ready)
 	return nil
+}
+
+func untilClosed(done <-chan struct{}) func(context.Context) error {
+	return func(ctx context.Context) error {
+		select {
+		case <-done:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
 }
 
 func (w *Worker) connectContainerd() (*containerd.Client, error) {

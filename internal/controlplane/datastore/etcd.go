@@ -3,6 +3,7 @@ package datastore
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -26,6 +27,8 @@ const (
 	clientPort, peerPort = 2379, 2380
 	// EtcdURL is where the local member takes clients. No other host can reach it.
 	EtcdURL = "https://127.0.0.1:2379"
+	// How often each quiet watch is told the revision. The API server passes it on once a minute, and asks when it needs it sooner.
+	progressInterval = "30s"
 )
 
 // Etcd is this controller's etcd member.
@@ -77,6 +80,15 @@ func (e Etcd) Start(g *supervise.Group) (*supervise.Process, *Members, error) {
 	return process, members, nil
 }
 
+// Listens passes once the local member takes connections, which it serves after its election.
+func Listens(ctx context.Context) error {
+	conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", strings.TrimPrefix(EtcdURL, "https://"))
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
 func (e Etcd) args() []string {
 	server, peer, ca := e.PKI.Pair("etcd/server"), e.PKI.Pair("etcd/peer"), e.PKI.EtcdCA().Cert
 	flags := cmdline.Flags{
@@ -92,7 +104,9 @@ func (e Etcd) args() []string {
 		"initial-cluster":                e.MemberName() + "=" + e.PeerURL(),
 		"tls-min-version":                "TLS1.2",
 		"enable-grpc-gateway":            "false",
-		"watch-progress-notify-interval": "5s",
+		"watch-progress-notify-interval": progressInterval,
+		// A write is safe once it is in the log. With these, a quiet cluster's writes share their pages in the database.
+		"backend-batch-interval": "5s", "backend-batch-limit": "200",
 	}
 	if len(e.InitialCluster) > 0 {
 		flags["initial-cluster"], flags["initial-cluster-state"] = strings.Join(e.InitialCluster, ","), "existing"

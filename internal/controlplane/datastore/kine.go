@@ -104,6 +104,10 @@ func (k Kine) Start(g *supervise.Group) (*supervise.Process, error) {
 		return nil, err
 	}
 	flags := cmdline.Flags{"listen-address": k.URL(), "metrics-bind-address": "0", "log-format": "json"}
+	if k.SQLiteFile() != "" {
+		// Each connection has a cache of its own.
+		flags["watch-progress-notify-interval"], flags["datastore-connection-max-idle-time"] = progressInterval, "15s"
+	}
 	return g.Start(supervise.Program{
 		Name: component.Kine, User: k.User, Needs: []string{component.Disk}, Probe: k.probe, Alive: k.alive,
 		Args: flags.Args(k.Config.ExtraArgs, k.Config.RawArgs...),

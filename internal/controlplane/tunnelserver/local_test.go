@@ -39,3 +39,11 @@ func TestARestrictedClientReachesOnlyWhatItMay(t *testing.T) {
 		hosttest.WantText(t, f.call(other), "is not the address that a node joined with")
 	}
 }
+
+func TestAStartingControllerRefusesAtOnce(t *testing.T) {
+	f := start(t)
+	listener := listen(t)
+	go RefuseAll(f.ctx, listener)
+	f.apiServer = listener.Addr().String()
+	hosttest.WantText(t, f.call(f.target), "is still starting")
+}

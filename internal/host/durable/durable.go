@@ -22,6 +22,10 @@ func WriteFile(path string, data []byte, perm fs.FileMode) error {
 // Update is WriteFile that also reports whether the content changed.
 func Update(path string, data []byte, perm fs.FileMode) (changed bool, err error) {
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+		// Even an equal mode would be a write, of the time of change.
+		if info, err := os.Stat(path); err == nil && info.Mode() == perm {
+			return false, nil
+		}
 		return false, os.Chmod(path, perm)
 	}
 	return true, Copy(path, bytes.NewReader(data), perm)

@@ -1,4 +1,5 @@
-package upstream
+// Package etcd is etcd.
+package etcd
 
 import (
 	"crypto/rand"
@@ -10,8 +11,8 @@ import (
 	"go.uber.org/zap"
 )
 
-// Etcd runs an etcd member. It exits by itself on failure.
-func Etcd(args []string) int {
+// Run runs a member. It exits by itself on failure.
+func Run(args []string) int {
 	// etcd refuses to start on an architecture that its makers do not test, unless this names it.
 	if runtime.GOARCH == "arm" || runtime.GOARCH == "riscv64" {
 		_ = os.Setenv("ETCD_UNSUPPORTED_ARCH", runtime.GOARCH)
@@ -20,10 +21,10 @@ func Etcd(args []string) int {
 	return 0
 }
 
-// RestoreEtcd makes the data directory of a one-member etcd from a snapshot, with
+// Restore makes the data directory of a one-member etcd from a snapshot, with
 // its revision raised and marked as compacted. The member's name and address stand
 // in for those that it takes at its first start.
-func RestoreEtcd(file, dataDir string, revisionBump uint64) error {
+func Restore(file, dataDir string, revisionBump uint64) error {
 	const name, peerURL = "restored", "https://127.0.0.1:2380"
 	return snapshot.NewV3(zap.NewNop()).Restore(snapshot.RestoreConfig{
 		SnapshotPath: file, OutputDataDir: dataDir,

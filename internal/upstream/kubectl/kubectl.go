@@ -1,4 +1,5 @@
-package upstream
+// Package kubectl is kubectl.
+package kubectl
 
 import (
 	"os"
@@ -10,8 +11,8 @@ import (
 	"k8s.io/kubectl/pkg/cmd/util"
 )
 
-// Kubectl runs kubectl and returns its exit code.
-func Kubectl(args []string) int {
+// Run returns the exit code.
+func Run(args []string) int {
 	// kubectl reads os.Args itself, for plugins and aliases.
 	os.Args = append([]string{"kubectl"}, args...)
 	_, _ = logs.GlogSetter(cmd.GetLogVerbosity(os.Args))

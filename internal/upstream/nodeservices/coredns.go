@@ -1,4 +1,4 @@
-package upstream
+package nodeservices
 
 import (
 	"bytes"

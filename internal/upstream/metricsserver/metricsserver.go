@@ -1,12 +1,11 @@
-package upstream
+// Package metricsserver is metrics-server.
+package metricsserver
 
 import (
 	"context"
 	"errors"
 	"maps"
 	"net"
-	"os"
-	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -21,14 +20,11 @@ import (
 	"sigs.k8s.io/metrics-server/pkg/api"
 
 	"atoll.dev/atoll/internal/component"
+	"atoll.dev/atoll/internal/upstream/command"
 )
 
-// MetricsServer runs metrics-server and returns its exit code. It takes one more flag than upstream's, --kubelet-tunnel.
-func MetricsServer(args []string) int {
-	if os.Getenv("GOGC") == "" {
-		// Its heap is small and seldom grows, so collecting sooner costs little.
-		debug.SetGCPercent(40)
-	}
+// Run returns the exit code. It takes one more flag than upstream's, --kubelet-tunnel.
+func Run(args []string) int {
 	var tunnel string
 	o := options.NewOptions()
 	cmd := &cobra.Command{Use: component.MetricsServer, RunE: func(*cobra.Command, []string) error { return serveMetrics(o, tunnel) }}
@@ -36,7 +32,7 @@ func MetricsServer(args []string) int {
 		cmd.Flags().AddFlagSet(flags)
 	}
 	cmd.Flags().StringVar(&tunnel, "kubelet-tunnel", "", "The konnectivity socket through which kubelets are reached.")
-	return runCommand(cmd, args)
+	return command.Run(cmd, args)
 }
 
 func serveMetrics(o *options.Options, tunnel string) error {

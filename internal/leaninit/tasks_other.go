@@ -1,0 +1,5 @@
+//go:build go1.27
+
+package leaninit
+
+func pendingTasks() []task { return nil }
