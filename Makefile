@@ -102,7 +102,7 @@ c-toolchain:
 	@hack/install-packages.sh gcc libc6-dev libseccomp-dev pkg-config $(CROSS_PACKAGES)
 
 include hack/payload.mk hack/images.mk hack/plugins.mk hack/fleet.mk hack/conformance.mk hack/dist.mk hack/hosts.mk hack/vm.mk
-include hack/bench.mk
+include hack/bench.mk hack/reference.mk
 
 ## A local cluster
 

@@ -10,7 +10,7 @@ import (
 
 func newConfig() *cobra.Command {
 	return group("config", "Write and check ClusterConfig files, and edit the dynamic config",
-		newConfigCreate(), newConfigValidate(), newConfigEdit(), newConfigStatus())
+		newConfigCreate(), newConfigValidate(), newConfigSchema(), newConfigEdit(), newConfigStatus())
 }
 
 // formerConfigNames returns the commands under the names that k0s once had for them.

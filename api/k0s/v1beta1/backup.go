@@ -15,14 +15,15 @@ const (
 	DefaultBackupKeep     = 12
 )
 
-// Backup configures the backups that each controller takes by itself. Only atoll has it.
+// Backup configures the backups that each controller takes by itself. k0s lacks it.
 type Backup struct {
+	// Disabled takes no scheduled backups.
 	Disabled bool `json:"disabled,omitempty"`
 	// Schedule is a cron line in the host's time zone, or "@every" and a duration.
 	Schedule string `json:"schedule,omitempty"`
 	// Keep is how many of this controller's backups stay in each place.
 	Keep int `json:"keep,omitempty"`
-	// Directory is where they are first written. Empty means one in the data directory.
+	// Directory is where backups are first written. Empty means `backups` in the data directory.
 	Directory string `json:"directory,omitempty"`
 	// EncryptTo lists age recipients and SSH public keys.
 	EncryptTo []string     `json:"encryptTo,omitempty"`
@@ -31,9 +32,9 @@ type Backup struct {
 
 // BackupCopies are the places off the controller that get each backup.
 type BackupCopies struct {
-	// Directory is one that the host has mounted.
+	// Directory is a directory that the host has mounted.
 	Directory string `json:"directory,omitempty"`
-	// Workers names nodes.
+	// Workers are the names of nodes that fetch each backup. They need `encryptTo`.
 	Workers []string  `json:"workers,omitempty"`
 	S3      *BackupS3 `json:"s3,omitempty"`
 }
@@ -41,11 +42,16 @@ type BackupCopies struct {
 // BackupS3 is a bucket on a server that speaks S3.
 type BackupS3 struct {
 	// Endpoint is an http or https URL without a path.
-	Endpoint        string `json:"endpoint"`
-	Bucket          string `json:"bucket"`
-	Prefix          string `json:"prefix,omitempty"`
-	Region          string `json:"region,omitempty"`
-	AccessKeyID     string `json:"accessKeyID"`
+	Endpoint string `json:"endpoint"`
+	// Bucket is the name of a bucket that exists.
+	Bucket string `json:"bucket"`
+	// Prefix is a path in the bucket.
+	Prefix string `json:"prefix,omitempty"`
+	// Region is the bucket's region.
+	Region string `json:"region,omitempty"`
+	// AccessKeyID names a key that may list, write and delete there.
+	AccessKeyID string `json:"accessKeyID"`
+	// SecretAccessKey is that key's secret.
 	SecretAccessKey string `json:"secretAccessKey"`
 	// CAFile vouches for the server in place of the host's authorities.
 	CAFile string `json:"caFile,omitempty"`

@@ -24,26 +24,35 @@ func SplitRepository(repository string) (host, prefix string, ok bool) {
 	return host, prefix, err == nil && reference.Domain(name) == host
 }
 
-// Images says where images come from. Those of k0s's system components have no
-// effect, because these run from the atoll executable.
+// Images says where images come from.
 type Images struct {
 	// DefaultPullPolicy is for the containers of the config's charts that state none.
 	DefaultPullPolicy PullPolicy `json:"default_pull_policy,omitempty"`
 	// Repository is asked for every image, in place of the image's registry, before that registry is.
-	Repository    string           `json:"repository,omitempty"`
-	Konnectivity  Image            `json:"konnectivity,omitzero"`
-	PushGateway   Image            `json:"pushgateway,omitzero"`
-	MetricsServer Image            `json:"metricsserver,omitzero"`
-	KubeProxy     Image            `json:"kubeproxy,omitzero"`
-	CoreDNS       Image            `json:"coredns,omitzero"`
-	Pause         Image            `json:"pause,omitzero"`
-	Calico        CalicoImages     `json:"calico,omitzero"`
-	KubeRouter    KubeRouterImages `json:"kuberouter,omitzero"`
-	Windows       WindowsImages    `json:"windows,omitzero"`
+	Repository string `json:"repository,omitempty"`
+	// Konnectivity has no effect: system components run from the executable.
+	Konnectivity Image `json:"konnectivity,omitzero"`
+	// PushGateway has no effect: atoll has no metrics scraper.
+	PushGateway Image `json:"pushgateway,omitzero"`
+	// MetricsServer has no effect: system components run from the executable.
+	MetricsServer Image `json:"metricsserver,omitzero"`
+	// KubeProxy has no effect: system components run from the executable.
+	KubeProxy Image `json:"kubeproxy,omitzero"`
+	// CoreDNS has no effect: system components run from the executable.
+	CoreDNS Image `json:"coredns,omitzero"`
+	// Pause has no effect: system components run from the executable.
+	Pause Image `json:"pause,omitzero"`
+	// Calico has no effect: Calico is not built in.
+	Calico CalicoImages `json:"calico,omitzero"`
+	// KubeRouter has no effect: system components run from the executable.
+	KubeRouter KubeRouterImages `json:"kuberouter,omitzero"`
+	// Windows has no effect: Windows hosts are not supported.
+	Windows WindowsImages `json:"windows,omitzero"`
 }
 
 // Image is a container image.
 type Image struct {
+	// Image is the image's name, without a tag.
 	Image string `json:"image,omitempty"`
 	// Version is a tag with an optional "@sha256:..." digest.
 	Version string `json:"version,omitempty"`

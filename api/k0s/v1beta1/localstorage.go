@@ -10,6 +10,7 @@ import (
 
 // LocalStorage provides volumes as directories on the nodes. k0s lacks it.
 type LocalStorage struct {
+	// Enabled provides the volumes and their StorageClass.
 	Enabled bool `json:"enabled,omitempty"`
 	// Path is where new volumes go on every node. Empty means "volumes" in the node's data directory.
 	Path string `json:"path,omitempty"`

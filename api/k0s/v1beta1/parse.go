@@ -57,6 +57,9 @@ type document struct {
 	Status        struct{} `json:"status"`
 }
 
+// ReaderSchema returns what the reader knows of the file beyond its types. The caller must not change it.
+func ReaderSchema() yamldoc.Schema { return schema }
+
 var schema = yamldoc.Schema{
 	Raw: map[yamldoc.Path]reflect.Type{
 		"spec.workerProfiles[].values": reflect.TypeFor[kubeletv1beta1.KubeletConfiguration](),

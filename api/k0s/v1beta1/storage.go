@@ -13,8 +13,10 @@ const (
 
 // Storage configures the datastore.
 type Storage struct {
-	// Type is empty when the file leaves the choice to the daemon. A file
-	// that configures just one datastore has chosen it, and Parse sets Type.
+	// Type is the datastore. Without it, a file that configures one datastore selects that one, and one that configures
+	// none gets `etcd`, or `kine` with `--single`. With both configured it is required.
+	//
+	// It stays empty when the file leaves the choice to the daemon.
 	Type StorageType `json:"type,omitempty"`
 	Etcd Etcd        `json:"etcd,omitzero"`
 	Kine Kine        `json:"kine,omitzero"`
@@ -22,8 +24,7 @@ type Storage struct {
 
 // Etcd configures the managed etcd member, or points to an external cluster.
 type Etcd struct {
-	// PeerAddress is the IP address at which other members reach this
-	// one. Empty lets the daemon choose.
+	// PeerAddress is the IP address at which other members reach this one. Empty means `api.address`.
 	PeerAddress     string           `json:"peerAddress,omitempty"`
 	CA              CA               `json:"ca,omitzero"`
 	ExternalCluster *ExternalCluster `json:"externalCluster,omitempty"`
@@ -32,17 +33,22 @@ type Etcd struct {
 
 // ExternalCluster is an etcd cluster that someone else runs.
 type ExternalCluster struct {
-	Endpoints  []string `json:"endpoints"`
-	EtcdPrefix string   `json:"etcdPrefix"`
-	// The three files are given together or not at all.
-	CAFile         string `json:"caFile,omitempty"`
+	// Endpoints are the URLs of its members.
+	Endpoints []string `json:"endpoints"`
+	// EtcdPrefix is the prefix of this cluster's keys.
+	EtcdPrefix string `json:"etcdPrefix"`
+	// CAFile is the absolute path of the authority's certificate. Give all three files or none.
+	CAFile string `json:"caFile,omitempty"`
+	// ClientCertFile is the absolute path of the client's certificate.
 	ClientCertFile string `json:"clientCertFile,omitempty"`
-	ClientKeyFile  string `json:"clientKeyFile,omitempty"`
+	// ClientKeyFile is the absolute path of the client's key.
+	ClientKeyFile string `json:"clientKeyFile,omitempty"`
 }
 
 // Kine configures an SQL database as the datastore.
 type Kine struct {
-	// DataSource may hold a password. Empty means SQLite in the data directory.
+	// DataSource is a `sqlite://`, `postgres://` or `mysql://` URL, which may hold a password. Empty means SQLite in the
+	// data directory. No controller can join SQLite.
 	DataSource string `json:"dataSource,omitempty"`
 	Args       `json:",inline"`
 }

@@ -59,6 +59,9 @@ func decodeConfig(inline yamldoc.Node, documents []yamldoc.Node) Config {
 	return Config{Effective: k0s.Decode(merged, k0s.IPv6SingleStack), Written: &merged}
 }
 
+// ReaderSchema returns what the reader knows of the file beyond its types. The caller must not change it.
+func ReaderSchema() yamldoc.Schema { return schema }
+
 var schema = yamldoc.Schema{
 	Refused: map[yamldoc.Path]string{
 		"spec.hosts[].winRM": "winRM and Windows hosts are not supported; remove this host, or make it a Linux host with ssh",

@@ -10,19 +10,24 @@ import (
 
 // File is something to put on a host.
 type File struct {
-	// Name is for logs only.
+	// Name is a name for logs.
 	Name string `json:"name,omitempty"`
-	// Src is a local file, directory or glob, or a URL. Data is the content itself.
-	Src  string `json:"src,omitempty"`
+	// Src is a local file, directory or glob (`**` works), or an http(s) URL. Files keep their path below the directory.
+	Src string `json:"src,omitempty"`
+	// Data is the content itself, instead of `src`. It needs `dst`.
 	Data string `json:"data,omitempty"`
-	// DstDir is the login user's home when empty.
+	// DstDir is where the files go. Empty means the login user's home.
 	DstDir string `json:"dstDir,omitempty"`
-	// Dst names a single file: below DstDir, or by an absolute path.
-	Dst     string `json:"dst,omitempty"`
-	Perm    Perm   `json:"perm,omitempty"`
-	DirPerm Perm   `json:"dirPerm,omitempty"`
-	User    string `json:"user,omitempty"`
-	Group   string `json:"group,omitempty"`
+	// Dst is the name below `dstDir`, or the absolute path, of a single file. Empty means the source's name.
+	Dst string `json:"dst,omitempty"`
+	// Perm is the file's mode. Empty means the local mode, or 0644.
+	Perm Perm `json:"perm,omitempty"`
+	// DirPerm is the mode of directories that are made for it. Empty means 0755.
+	DirPerm Perm `json:"dirPerm,omitempty"`
+	// User is the file's owner.
+	User string `json:"user,omitempty"`
+	// Group is the file's group.
+	Group string `json:"group,omitempty"`
 }
 
 // IsURL reports whether Src is fetched and not read from the operator's disk.

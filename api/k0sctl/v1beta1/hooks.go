@@ -24,19 +24,26 @@ const (
 
 // Hooks are shell commands that run on a host as the login user.
 type Hooks struct {
-	// Connect has no commands before it.
+	// Connect runs after connecting, in `apply`, `backup` and `reset`. It takes no `before`.
 	Connect Stages `json:"connect,omitzero"`
-	Apply   Stages `json:"apply,omitzero"`
+	// Apply runs around an apply.
+	Apply Stages `json:"apply,omitzero"`
+	// Install runs around the host's installation.
 	Install Stages `json:"install,omitzero"`
+	// Upgrade runs around the host's upgrade.
 	Upgrade Stages `json:"upgrade,omitzero"`
-	Backup  Stages `json:"backup,omitzero"`
-	Reset   Stages `json:"reset,omitzero"`
+	// Backup runs around a backup.
+	Backup Stages `json:"backup,omitzero"`
+	// Reset runs around a reset.
+	Reset Stages `json:"reset,omitzero"`
 }
 
 // Stages holds the commands around one action.
 type Stages struct {
+	// Before lists the commands that run before the action.
 	Before []string `json:"before,omitempty"`
-	After  []string `json:"after,omitempty"`
+	// After lists the commands that run after it.
+	After []string `json:"after,omitempty"`
 }
 
 // Get returns the commands for one stage of an action, in order.

@@ -33,7 +33,7 @@ func New(normalArgs func([]string) ([]string, error)) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(newInit(), newValidate(shared().checkArgs), newApply(shared()), newStatus(shared()), newKubeconfig(shared()),
-		newBackup(shared()), newReset(shared()), newConfig(shared()), newExport(shared()), newRotateCA(shared()))
+		newBackup(shared()), newReset(shared()), newConfig(shared()), newExport(shared()), newRotateCA(shared()), newSchema())
 	return cmd
 }
 
