@@ -12,20 +12,24 @@ import (
 	"atoll.dev/atoll/test/images"
 )
 
+// source says what the image is made of.
+type source struct{ nginx, postgresql, program, node, certificates, name string }
+
 func main() {
-	nginx := flag.String("nginx", "", "make the nginx image from the packages unpacked in this directory")
-	postgresql := flag.String("postgresql", "", "make the PostgreSQL image from the packages unpacked in this directory")
-	program := flag.String("program", "", "make an image of this static executable")
-	node := flag.String("node", "", "make the image of a node from this atoll")
-	certificates := flag.String("certificates", "", "for a node, the directory in which ca-certificates is unpacked")
-	name := flag.String("name", "", "name of the program's image")
+	var s source
+	flag.StringVar(&s.nginx, "nginx", "", "make the nginx image from the packages unpacked in this directory")
+	flag.StringVar(&s.postgresql, "postgresql", "", "make the PostgreSQL image from the packages unpacked in this directory")
+	flag.StringVar(&s.program, "program", "", "make an image of this static executable")
+	flag.StringVar(&s.node, "node", "", "make the image of a node from this atoll")
+	flag.StringVar(&s.certificates, "certificates", "", "for a node, the directory in which ca-certificates is unpacked")
+	flag.StringVar(&s.name, "name", "", "name of the program's image")
 	format := flag.String("format", string(images.OCI), "oci, docker or both")
 	compression := flag.String("compression", string(images.Plain), "plain, gzip or zstd")
 	output := flag.String("o", "", "archive to write")
 	flag.Parse()
 	log.SetFlags(0)
 
-	image, err := build(*nginx, *postgresql, *program, *node, *certificates, *name)
+	image, err := s.build()
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -37,16 +41,16 @@ func main() {
 	}
 }
 
-func build(nginx, postgresql, program, node, certificates, name string) (images.Image, error) {
+func (s source) build() (images.Image, error) {
 	switch {
-	case node != "" && nginx+postgresql+program == "":
-		return images.Node(node, debian.Packages(certificates))
-	case nginx != "" && postgresql+program+name == "":
-		return images.Nginx(debian.Packages(nginx))
-	case postgresql != "" && nginx+program+name == "":
-		return images.PostgreSQL(debian.Packages(postgresql))
-	case program != "" && nginx+postgresql == "":
-		return images.FromProgram(name, program)
+	case s.node != "" && s.nginx+s.postgresql+s.program == "":
+		return images.Node(s.node, debian.Packages(s.certificates))
+	case s.nginx != "" && s.postgresql+s.program+s.name == "":
+		return images.Nginx(debian.Packages(s.nginx))
+	case s.postgresql != "" && s.nginx+s.program+s.name == "":
+		return images.PostgreSQL(debian.Packages(s.postgresql))
+	case s.program != "" && s.nginx+s.postgresql == "":
+		return images.FromProgram(s.name, s.program)
 	default:
 		return images.Image{}, errors.New("give -nginx, or -postgresql, or -node and -certificates, or -program and -name")
 	}

@@ -6,11 +6,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
+	"atoll.dev/atoll/internal/cli/schemacmd"
+	"atoll.dev/atoll/schemas"
 )
 
 func newConfig() *cobra.Command {
 	return group("config", "Write and check ClusterConfig files, and edit the dynamic config",
-		newConfigCreate(), newConfigValidate(), newConfigSchema(), newConfigEdit(), newConfigStatus())
+		newConfigCreate(), newConfigValidate(), schemacmd.New("config", "k0s", schemas.K0s), newConfigEdit(), newConfigStatus())
 }
 
 // formerConfigNames returns the commands under the names that k0s once had for them.

@@ -3,7 +3,6 @@ package e2e
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -27,43 +25,6 @@ const (
 	configFile = "/etc/k0s/k0s.yaml"
 	tokenFile  = "/etc/k0s/k0stoken"
 )
-
-// site is a lab that lives as long as its test.
-type site struct{ *lab.Lab }
-
-func newSite(t testing.TB) site {
-	t.Helper()
-	return newSiteOf(t, lab.Spec{})
-}
-
-func newSiteOf(t testing.TB, spec lab.Spec) site {
-	t.Helper()
-	spec.Name, spec.Executable, spec.Ephemeral = labName(), cmp.Or(spec.Executable, setting(t, "ATOLL_BINARY")), true
-	l, err := lab.Create(t.Context(), spec)
-	must(t, err)
-	t.Cleanup(func() {
-		if t.Failed() {
-			keepLogs(t, l)
-		}
-		must(t, l.Down())
-	})
-	return site{l}
-}
-
-func labName() string { return "e2e-" + strings.ToLower(rand.Text()[:6]) }
-
-// keepLogs prints each daemon's last warnings, and saves the whole logs beside the images.
-func keepLogs(t testing.TB, l *lab.Lab) {
-	for _, h := range l.Hosts() {
-		log, _ := daemonLog(h)
-		lines := slices.DeleteFunc(strings.Split(string(log), "\n"), func(line string) bool {
-			return line == "" || strings.Contains(line, "level=INFO")
-		})
-		saved := filepath.Join(filepath.Dir(os.Getenv("ATOLL_IMAGES")), fmt.Sprintf("%s-%s.log", strings.ReplaceAll(t.Name(), "/", "-"), h.Name()))
-		t.Logf("the log of %s is in %s (%v); its last warnings:\n%s", h.Name(), saved, os.WriteFile(saved, log, 0o644),
-			strings.Join(lines[max(0, len(lines)-8):], "\n"))
-	}
-}
 
 // host is a lab host. Unless it is a machine, it has the executable, a kernel, and nothing else.
 type host struct {

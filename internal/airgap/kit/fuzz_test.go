@@ -42,7 +42,7 @@ func FuzzOpen(f *testing.F) {
 }
 
 func TestLimits(t *testing.T) {
-	hosttest.WantError(t, check(t, entry(contentsName, make([]byte, contentsLimit+1))), "larger than 16 MiB")
+	hosttest.WantError(t, check(t, entry(contentsName, make([]byte, contentsLimit.Bytes()+1))), "larger than 16 MiB")
 	hosttest.WantError(t, check(t, bytes.Repeat(entry(contentsName, nil), partsLimit+1)), "more than 100000 parts")
 	huge, err := os.Open("/dev/zero")
 	must(t, err)

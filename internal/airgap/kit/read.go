@@ -3,8 +3,6 @@ package kit
 import (
 	"archive/tar"
 	"bytes"
-	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,8 +18,9 @@ import (
 )
 
 const (
-	contentsLimit = 16 << 20
-	partsLimit    = 100_000
+	contentsLimit bounded.Limit = 16
+	chartLimit    bounded.Limit = 128
+	partsLimit                  = 100_000
 )
 
 // ErrNotKit is the error of Open for a file that is something else.
@@ -88,11 +87,8 @@ func (k *Kit) locate() error {
 }
 
 func (k *Kit) readContents() error {
-	if k.Open(Part{Path: contentsName}).Size() > contentsLimit {
-		return fmt.Errorf("its list of contents is larger than %d MiB; copy the kit again", contentsLimit>>20)
-	}
-	listing, listingErr := io.ReadAll(io.LimitReader(k.Open(Part{Path: contentsName}), contentsLimit))
-	checksum, checksumErr := io.ReadAll(io.LimitReader(k.Open(Part{Path: checksumName}), contentsLimit))
+	listing, listingErr := contentsLimit.Read("its list of contents", k.Open(Part{Path: contentsName}))
+	checksum, checksumErr := contentsLimit.Read("the checksum of its contents", k.Open(Part{Path: checksumName}))
 	if err := errors.Join(listingErr, checksumErr); err != nil {
 		return err
 	}
@@ -123,8 +119,6 @@ func checkPath(path string) error {
 	return nil
 }
 
-const chartLimit bounded.Limit = 128
-
 // ReadChart returns the archive of a chart or a template.
 func (k *Kit) ReadChart(part Part) ([]byte, error) { return chartLimit.Read(part.Path, k.Open(part)) }
 
@@ -154,51 +148,4 @@ func (k *Kit) Identify(part Part) (version.Build, error) {
 		k.builds[part.Path] = build
 	}
 	return build, err
-}
-
-// Verify reads the whole kit, and names each part that is damaged or missing.
-func (k *Kit) Verify(ctx context.Context) error {
-	var problems []error
-	listed := map[string]bool{contentsName: true, checksumName: true}
-	for _, part := range k.Parts {
-		listed[part.Path] = true
-		if err := k.verifyPart(ctx, part); ctx.Err() != nil {
-			return context.Cause(ctx)
-		} else if err != nil {
-			problems = append(problems, fmt.Errorf("%s %w", part.Path, err))
-		}
-	}
-	for name := range k.places {
-		if !listed[name] {
-			problems = append(problems, fmt.Errorf("%q is in it, but not in its list of contents", name))
-		}
-	}
-	if len(problems) == 0 && k.size < k.end {
-		return errors.New("its last bytes are cut off")
-	}
-	return errors.Join(problems...)
-}
-
-func (k *Kit) verifyPart(ctx context.Context, part Part) error {
-	content, sum := k.Open(part), &measure{Hash: sha256.New()}
-	switch {
-	case k.places[part.Path] == nil:
-		return errors.New("is missing")
-	case content.Size() < part.Size:
-		return fmt.Errorf("is truncated, to %d of its %d bytes", content.Size(), part.Size)
-	}
-	for ctx.Err() == nil && sum.size < content.Size() {
-		if _, err := io.CopyN(sum, content, min(content.Size()-sum.size, 16<<20)); err != nil {
-			return fmt.Errorf("cannot be read: %w", err)
-		}
-	}
-	if sum.hex() != part.SHA256 || sum.size != part.Size {
-		return errors.New("is damaged")
-	}
-	if part.Kind == Executable {
-		if build, err := k.Identify(part); err != nil || build.Arch != part.Arch || build.Kubernetes != k.Kubernetes {
-			return fmt.Errorf("is not atoll for %s with Kubernetes %s", part.Arch, k.Kubernetes)
-		}
-	}
-	return nil
 }

@@ -18,6 +18,7 @@ import (
 	"atoll.dev/atoll/internal/controlplane"
 	"atoll.dev/atoll/internal/controlplane/datastore"
 	"atoll.dev/atoll/internal/controlplane/keys"
+	"atoll.dev/atoll/internal/host/bounded"
 	"atoll.dev/atoll/internal/host/durable"
 	"atoll.dev/atoll/internal/host/layout"
 	"atoll.dev/atoll/internal/host/wipe"
@@ -152,7 +153,7 @@ func (s source) addDatastore(ctx context.Context, archive *backup.Writer) error 
 	if err != nil {
 		return err
 	}
-	return archive.File(backup.Entry{Name: name, Mode: 0o600}, info.Size(), interruptible{ctx, file})
+	return archive.File(backup.Entry{Name: name, Mode: 0o600}, info.Size(), bounded.Until(ctx, file))
 }
 
 // spool returns a snapshot as a file without a name: tar needs its size before its content.
@@ -176,17 +177,4 @@ func (s source) spool(ctx context.Context, snapshot func(ctx context.Context, pa
 		return nil, err
 	}
 	return os.Open(path)
-}
-
-// interruptible ends a long copy when its context ends.
-type interruptible struct {
-	ctx context.Context
-	io.Reader
-}
-
-func (r interruptible) Read(p []byte) (int, error) {
-	if r.ctx.Err() != nil {
-		return 0, context.Cause(r.ctx)
-	}
-	return r.Reader.Read(p)
 }

@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"atoll.dev/atoll/internal/backup"
+	"atoll.dev/atoll/internal/host/bounded"
 )
 
 // treeCopy copies directories into an archive. It follows links, as their targets will not be on the next host.
@@ -80,7 +81,7 @@ func (t treeCopy) addFile(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	return t.archive.File(entry(name, info), info.Size(), interruptible{ctx, file})
+	return t.archive.File(entry(name, info), info.Size(), bounded.Until(ctx, file))
 }
 
 func entry(name string, info fs.FileInfo) backup.Entry {

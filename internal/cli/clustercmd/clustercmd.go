@@ -17,11 +17,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"atoll.dev/atoll/api/k0sctl/v1beta1"
+	"atoll.dev/atoll/internal/cli/schemacmd"
 	"atoll.dev/atoll/internal/clusterfile"
 	"atoll.dev/atoll/internal/remote"
 	"atoll.dev/atoll/internal/rollout"
 	"atoll.dev/atoll/internal/rollout/atoll"
 	"atoll.dev/atoll/internal/rollout/k3s"
+	"atoll.dev/atoll/schemas"
 )
 
 // New returns the command. normalArgs checks the arguments of `atoll install`, and returns those that it would store.
@@ -33,7 +35,7 @@ func New(normalArgs func([]string) ([]string, error)) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(newInit(), newValidate(shared().checkArgs), newApply(shared()), newStatus(shared()), newKubeconfig(shared()),
-		newBackup(shared()), newReset(shared()), newConfig(shared()), newExport(shared()), newRotateCA(shared()), newSchema())
+		newBackup(shared()), newReset(shared()), newConfig(shared()), newExport(shared()), newRotateCA(shared()), schemacmd.New("cluster", "k0sctl", schemas.K0sctl))
 	return cmd
 }
 

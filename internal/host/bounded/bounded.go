@@ -1,4 +1,4 @@
-// Package bounded reads inputs into memory, and refuses one that is too large before it fills it.
+// Package bounded limits what is read: an input that is too large is refused before it fills the memory, and a copy ends with its context.
 package bounded
 
 import (

@@ -2,6 +2,8 @@ package bounded
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"testing"
 
 	"atoll.dev/atoll/internal/host/hosttest"
@@ -17,4 +19,14 @@ func TestTheLimitIsExact(t *testing.T) {
 	hosttest.WantError(t, err, "it is larger than 1 MiB")
 	_, err = limit.ReadFile("/dev/zero")
 	hosttest.WantError(t, err, "/dev/zero is larger than 1 MiB")
+}
+
+func TestACopyEndsWithItsContext(t *testing.T) {
+	ctx, cancel := context.WithCancelCause(t.Context())
+	r := Until(ctx, bytes.NewReader([]byte("ab")))
+	_, err := r.Read(make([]byte, 1))
+	hosttest.Must(t, err)
+	cancel(errors.New("enough"))
+	_, err = r.Read(make([]byte, 1))
+	hosttest.WantError(t, err, "enough")
 }

@@ -35,10 +35,9 @@ for dir in /etc/systemd/system /usr/lib/systemd/system /etc/init.d; do
 done
 `
 
-// stateScript prints no key. Each file's lines get a prefix, so that none passes for a section.
-const stateScript = `
+// stateScript prints no key.
+const stateScript = machine.Show + `
 program=$1 data=$2 config=$3 socket=$4
-show() { echo "@$1"; [ ! -f "$2" ] || { sed 's/^/|/' "$2"; echo; }; }
 echo @entries
 for entry in atoll-format restore-unfinished cluster.json etcd/atoll-resync etcd/member db/state.db kubelet.conf pki/admin.conf pki/node/node.key; do
 	[ ! -e "$data/$entry" ] || echo "$entry"

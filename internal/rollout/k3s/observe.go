@@ -16,10 +16,9 @@ import (
 	"atoll.dev/atoll/internal/rollout/machine"
 )
 
-// observeScript prints no token. Each file's lines get a prefix, so that none passes for a section.
-const observeScript = `
+// observeScript prints no token.
+const observeScript = machine.Show + `
 program=$1 data=$2 config=$3 cluster=$4 join=$5 mark=$6
-show() { echo "@$1"; [ ! -f "$2" ] || { sed 's/^/|/' "$2"; echo; }; }
 own=
 echo @foreign
 for dir in /etc/systemd/system /usr/lib/systemd/system /etc/init.d; do

@@ -73,7 +73,10 @@ type Output map[string][]string
 // Text returns one section.
 func (o Output) Text(name string) string { return strings.Join(o[name], "\n") }
 
-// File returns a section whose lines were printed with "|" before each, so that none passes for a heading.
+// Show defines `show SECTION FILE` for a script. It puts "|" before each line of the file, so that none passes for a heading.
+const Show = `show() { echo "@$1"; [ ! -f "$2" ] || { sed 's/^/|/' "$2"; echo; }; }`
+
+// File returns a section that Show has printed.
 func (o Output) File(name string) []byte {
 	var content []byte
 	for _, line := range o[name] {

@@ -20,6 +20,7 @@ import (
 	"github.com/containerd/errdefs"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"atoll.dev/atoll/internal/host/bounded"
 	"atoll.dev/atoll/internal/host/durable"
 )
 
@@ -186,20 +187,7 @@ func (im *Importer) loadFile(ctx context.Context, path string) ([]string, error)
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	return load(ctx, im.client, im.Snapshotter(), interruptible{ctx, f})
-}
-
-// interruptible keeps a large archive from holding up the daemon's end.
-type interruptible struct {
-	ctx context.Context
-	io.Reader
-}
-
-func (r interruptible) Read(p []byte) (int, error) {
-	if err := r.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return r.Reader.Read(p)
+	return load(ctx, im.client, im.Snapshotter(), bounded.Until(ctx, f))
 }
 
 func describe(path string, err error) error {
