@@ -85,6 +85,7 @@ func TestConfigValidate(t *testing.T) {
 		{"missing file", "", []string{"-c", file + ".absent"}, 1, []string{file + ".absent", "atoll config create"}},
 		{"directory", "", []string{"-c", dir}, 1, []string{"is a directory"}},
 		{"file without -c", "", []string{"-c", "-", file}, 1, []string{"validate -c " + file}},
+		{"flag that a controller refuses", "spec: {api: {extraArgs: {secure-port: '7443'}}}", []string{"-c", "-"}, 1, []string{"set spec.api.port to 7443"}},
 		{"unknown gate", "", []string{"-c", "-", "--feature-gates=Typo=true"}, 1, []string{"Typo"}},
 	} {
 		t.Run(tt.name, func(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/cli/schemacmd"
+	"atoll.dev/atoll/internal/controlplane"
 	"atoll.dev/atoll/schemas"
 )
 
@@ -57,11 +58,14 @@ func newConfigValidate() *cobra.Command {
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, findings, err := config.load(cmd, !cmd.Flags().Changed("config"))
+			loaded, findings, err := config.load(cmd, !cmd.Flags().Changed("config"))
 			for _, finding := range findings {
 				fmt.Fprintln(cmd.ErrOrStderr(), finding)
 			}
-			return err
+			if err != nil {
+				return err
+			}
+			return controlplane.CheckAPIFlags(loaded.Spec.API)
 		},
 	}
 	new(dirFlags).Register(cmd.Flags())

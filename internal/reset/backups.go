@@ -25,6 +25,7 @@ func (n *node) settleBackups() error {
 	})
 	if len(entries) > 0 && !n.PurgeBackups {
 		n.Log.Warn("Keeping the scheduled backups, which hold the cluster's keys; `atoll reset --purge-backups` deletes them", "directory", dir)
+		n.announced = append(n.announced, n.resolved.Backups())
 		return nil
 	}
 	var errs []error

@@ -1,6 +1,7 @@
 package reset
 
 import (
+	"strings"
 	"testing"
 
 	"atoll.dev/atoll/internal/host/hosttest"
@@ -17,6 +18,9 @@ func TestBackupsStayUntilTheyArePurged(t *testing.T) {
 		f.wantKept(dir+"/"+scheduled, dir+"/"+scheduled+".age")
 		f.wantGone(f.Paths.PKI(), f.Paths.FormatFile())
 		hosttest.WantText(t, f.logged.String(), "--purge-backups", dir)
+		if said := f.logged.String(); strings.Contains(said, "not atoll's") {
+			t.Errorf("the backups are called foreign:\n%s", said)
+		}
 
 		// The advice must work on the host that the first reset left.
 		f.PurgeBackups = true

@@ -128,7 +128,9 @@ func (n *node) removeIfEmpty(dir, reachedAs string) {
 	if _, err := os.Readlink(reachedAs); err != nil && unix.Rmdir(dir) == nil {
 		return
 	}
-	if names, _ := list(dir); len(names) > 0 {
+	names, _ := list(dir)
+	names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(n.announced, filepath.Join(dir, name)) })
+	if len(names) > 0 {
 		n.Log.Warn("Keeping what is not atoll's to delete", "directory", dir, "entries", strings.Join(names, ", "))
 	}
 }

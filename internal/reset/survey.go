@@ -34,6 +34,9 @@ type node struct {
 
 	podUIDs    map[string]bool
 	containers map[string]*container
+
+	// announced are the directories that the user has been told will stay.
+	announced []string
 }
 
 // kubeletProof is a name that only a kubelet's directory holds.

@@ -21,6 +21,7 @@ func (n *node) settleVolumes(ctx context.Context) error {
 	}
 	if len(dirs) > 0 {
 		n.Log.Warn("Keeping the local volumes; `atoll reset --purge-volumes` deletes them", "volumes", len(volumes), "directories", strings.Join(slices.Compact(dirs), ", "))
+		n.announced = append(n.announced, volumedir.Roots{Paths: n.resolved}.Default())
 	}
 	return nil
 }

@@ -37,7 +37,12 @@ func (p *planner) checkVersions(h *HostPlan) {
 		err = cmp.Or(err, version.CheckSkew(to, c.nextVersion(), c.Label()))
 	}
 	if err != nil && !p.options.AllowDowngrade {
-		p.add(&Problem{Host: h.Label(), Field: executableField(h.Host), Message: err.Error()})
+		refusal := &Problem{Host: h.Label(), Message: err.Error()}
+		// Otherwise the executable is this one or a kit's, and the file is not at fault.
+		if h.K0sDownloadURL+h.K0sBinaryPath != "" || h.UseExistingK0s {
+			refusal.Field = executableField(h.Host)
+		}
+		p.add(refusal)
 	}
 	if h.Action != Upgrade {
 		return

@@ -71,7 +71,7 @@ type Notice struct {
 	Message string `json:"message"`
 }
 
-// executableField is the field that says where a host's executable comes from.
+// executableField is the field that says where a host's executable comes from, or would.
 func executableField(h v1beta1.Host) yamldoc.Path {
 	switch {
 	case h.K0sDownloadURL != "":

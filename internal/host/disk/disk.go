@@ -11,6 +11,9 @@ import (
 // Reserve is the room below which a disk counts as full: etcd takes this much at once for its log.
 const Reserve = 64 << 20
 
+// EvictionPercent is the share of its disk that a kubelet keeps free by default, by evicting pods.
+const EvictionPercent = 15
+
 // Free returns the bytes that any user may still write at path.
 func Free(path string) (int64, error) {
 	var stat unix.Statfs_t
@@ -49,14 +52,14 @@ func CheckRoom(path string, size int64) error {
 	return err
 }
 
-// CheckEviction fails if size more bytes would take the disk of path below the 15 % at which a kubelet evicts pods by default.
+// CheckEviction fails if size more bytes would take the disk of path below EvictionPercent.
 // On a disk that is below it already, the kubelet must have been given another limit.
 func CheckEviction(path string, size int64) error {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(path, &stat); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	spare := (int64(stat.Bavail) - int64(stat.Blocks)*15/100) * int64(stat.Bsize) //nolint:unconvert // As in Free.
+	spare := (int64(stat.Bavail) - int64(stat.Blocks)*EvictionPercent/100) * int64(stat.Bsize) //nolint:unconvert // As in Free.
 	if spare > 0 && size > spare {
 		return fmt.Errorf("the disk of %s would get so full that pods are evicted; free %d MiB there", path, (size-spare)>>20+1)
 	}

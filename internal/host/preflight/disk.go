@@ -8,12 +8,14 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"atoll.dev/atoll/internal/host/disk"
 )
 
 // volume is the file system that a directory is on, or will be on once it is made.
 type volume struct {
 	kind             string
-	free             uint64
+	free, size       uint64
 	readOnly, noExec bool
 }
 
@@ -52,6 +54,7 @@ func volumeOf(dir string) (volume, error) {
 	return volume{
 		kind:     kind,
 		free:     stat.Bavail * uint64(stat.Bsize),
+		size:     stat.Blocks * uint64(stat.Bsize),
 		readOnly: stat.Flags&unix.ST_RDONLY != 0,
 		noExec:   stat.Flags&unix.ST_NOEXEC != 0,
 	}, nil
@@ -64,6 +67,10 @@ func freeDisk(o Options, dir string) Result {
 	if err != nil {
 		return r.failed(err)
 	}
+	return r.as(v.judgeRoom(o))
+}
+
+func (v volume) judgeRoom(o Options) (Category, string) {
 	var advised uint64
 	if o.Controller {
 		advised += 512 * mib
@@ -72,9 +79,12 @@ func freeDisk(o Options, dir string) Result {
 		advised += 1536 * mib
 	}
 	if v.free < advised {
-		return r.as(Warning, "the disk may fill up; free "+formatSize(advised)+" or more, or choose another --data-dir")
+		return Warning, "the disk may fill up; free " + formatSize(advised) + " or more, or choose another --data-dir"
 	}
-	return r
+	if kept := v.size / 100 * disk.EvictionPercent; o.Worker && v.free < kept {
+		return Warning, fmt.Sprintf("pods are evicted while less than %d %% of the disk is free; free %s more, or lower evictionHard in a worker profile", disk.EvictionPercent, formatSize(kept-v.free))
+	}
+	return Pass, ""
 }
 
 const moveElsewhere = "mount a local disk there, or choose another --data-dir"

@@ -172,3 +172,13 @@ func TestLoadModulesGoesOnAfterAFailure(t *testing.T) {
 		t.Errorf("modprobe was asked for %q, %v", got, err)
 	}
 }
+
+func TestALargeDiskCanBeTooFullForPods(t *testing.T) {
+	large := volume{size: 100_000 * mib, free: 14_900 * mib}
+	if category, advice := large.judgeRoom(Options{Worker: true}); category != Warning || !strings.Contains(advice, "free 100.0 MiB more") {
+		t.Errorf("for a worker: %v, %q", category, advice)
+	}
+	if category, advice := large.judgeRoom(Options{Controller: true}); category != Pass {
+		t.Errorf("for a controller: %v, %q", category, advice)
+	}
+}
