@@ -7,7 +7,6 @@ import (
 
 	"atoll.dev/atoll/api/k0s/v1beta1"
 	"atoll.dev/atoll/internal/cli/schemacmd"
-	"atoll.dev/atoll/internal/controlplane"
 	"atoll.dev/atoll/schemas"
 )
 
@@ -58,14 +57,11 @@ func newConfigValidate() *cobra.Command {
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			loaded, findings, err := config.load(cmd, !cmd.Flags().Changed("config"))
+			_, findings, err := config.load(cmd, !cmd.Flags().Changed("config"))
 			for _, finding := range findings {
 				fmt.Fprintln(cmd.ErrOrStderr(), finding)
 			}
-			if err != nil {
-				return err
-			}
-			return controlplane.CheckAPIFlags(loaded.Spec.API)
+			return err
 		},
 	}
 	new(dirFlags).Register(cmd.Flags())

@@ -22,9 +22,6 @@ func Complete(config *v1beta1.ClusterConfig, addr netip.Addr, single bool) error
 			return fmt.Errorf("this host's address %s lies in spec.network.%s %s; choose a range that the site does not use", addr, field, cidr)
 		}
 	}
-	if err := CheckAPIFlags(spec.API); err != nil {
-		return err
-	}
 	spec.API.Address = cmp.Or(spec.API.Address, addr.String())
 	if spec.Storage.Type == "" {
 		spec.Storage.Type = v1beta1.StorageEtcd
@@ -46,14 +43,6 @@ func Complete(config *v1beta1.ClusterConfig, addr netip.Addr, single bool) error
 		return fmt.Errorf("etcd cannot listen on %s, which is no address of this host; correct spec.api.address, or set spec.storage.etcd.peerAddress", peer)
 	}
 	return err
-}
-
-// CheckAPIFlags refuses a flag of the API server that the other parts would not follow.
-func CheckAPIFlags(api v1beta1.API) error {
-	if port, ok := userValue(api.Args, "secure-port"); ok && port != strconv.Itoa(api.Port) {
-		return fmt.Errorf("tokens and kubeconfigs would not follow the API server's flag secure-port; remove it, and set spec.api.port to %s", port)
-	}
-	return nil
 }
 
 // APIAddress is the host:port by which others reach the API.

@@ -1,5 +1,10 @@
 package v1beta1
 
+import (
+	"strconv"
+	"strings"
+)
+
 const maxPort = 65535
 
 // listener is a port that the config makes a controller with a worker open.
@@ -30,6 +35,22 @@ func (c *checker) checkPorts() {
 			c.invalid(at, "port %d is also that of %s; change one of them", l.port, other)
 		}
 		taken[l.port] = l.at
+	}
+	c.checkAPIPortFlag()
+}
+
+func (c *checker) checkAPIPortFlag() {
+	api := c.spec.API
+	at, port := path("spec.api.extraArgs").Key("secure-port"), api.ExtraArgs["secure-port"]
+	for i, arg := range api.RawArgs {
+		if value, ok := strings.CutPrefix(arg, "--secure-port="); ok {
+			at, port = "spec.api.rawArgs", value
+		} else if arg == "--secure-port" && i+1 < len(api.RawArgs) {
+			at, port = "spec.api.rawArgs", api.RawArgs[i+1]
+		}
+	}
+	if port != "" && port != strconv.Itoa(api.Port) {
+		c.invalid(at, "tokens and kubeconfigs would not follow the API server's flag secure-port; remove it, and set spec.api.port to %s", port)
 	}
 }
 

@@ -62,4 +62,8 @@ func TestValidateRemarks(t *testing.T) {
 	if _, _, err := runOffline(file+"    installFlags: [--bogus]\n", "validate -c -"); err == nil || err.Error() != "standard input:10: spec.hosts[1].installFlags: unknown flag" {
 		t.Errorf("got %v", err)
 	}
+	const movedPort = "  k0s:\n    config:\n      spec: {api: {rawArgs: [--secure-port, '7443']}}\n"
+	if _, _, err := runOffline(file+movedPort, "validate -c -"); err == nil || !strings.Contains(err.Error(), "set spec.api.port to 7443") {
+		t.Errorf("got %v", err)
+	}
 }
