@@ -46,8 +46,9 @@ func stat(t *testing.T, h *Host, path string) FileState {
 	return states[1]
 }
 
+// temporaries lists their modes, while the host may be removing them.
 func temporaries(t *testing.T) string {
-	return shell(t, "find /srv -name '.atoll-*' -exec stat -c %a {} +")
+	return shell(t, `find /srv -ignore_readdir_race -name '.atoll-*' -printf '%m\n'`)
 }
 
 func TestPut(t *testing.T) {
