@@ -49,7 +49,7 @@ func main() {
 	if server, ok := servers[name]; ok {
 		// ps and top would show "exe", after /proc/self/exe.
 		_ = os.WriteFile("/proc/self/comm", []byte(name), 0)
-		thrift.Start(timers(name))
+		thrift.Start(restOf(name))
 		os.Exit(server(args))
 	}
 	lab.RunInternal()
@@ -66,10 +66,12 @@ func main() {
 	os.Exit(cli.Run(args, tools, os.Stdin, os.Stdout, os.Stderr))
 }
 
-func timers(server string) thrift.Timers {
+func restOf(server string) thrift.Rest {
 	switch server {
+	case component.Etcd:
+		return thrift.Awake
 	case component.APIServer, component.ControllerManager, component.Scheduler, component.MetricsServer, component.Kubelet, component.NodeServices:
-		return thrift.Loose
+		return thrift.LooseTimers
 	}
-	return thrift.Exact
+	return thrift.OneCore
 }

@@ -134,7 +134,8 @@ func (p *Plane) Start(ctx context.Context, g *supervise.Group) error {
 		return err
 	}
 	if p.startsEmpty() {
-		awaitQuickly(ctx, p.probeAPI("/api/v1/namespaces/"+metav1.NamespaceDefault))
+		serves := p.probeAPI("/api/v1/namespaces/" + metav1.NamespaceDefault)
+		awaitQuickly(ctx, func(ctx context.Context) bool { return serves(ctx) == nil })
 	} else if err := running.apiServer().process.Ready(ctx); err != nil {
 		return err
 	}

@@ -31,10 +31,13 @@ func (s *parts) afterRoles() func(context.Context) {
 }
 
 // awaitQuickly is for the moments in which a start waits for a child. Trouble is left to the step that follows.
-func awaitQuickly(ctx context.Context, probe func(context.Context) error) {
+func awaitQuickly(ctx context.Context, holds func(context.Context) bool) bool {
 	ctx, cancel := context.WithTimeout(ctx, newAPILimit)
 	defer cancel()
-	for never := supervise.NewTrigger(); probe(ctx) != nil && ctx.Err() == nil; {
-		never.Await(ctx, 20*time.Millisecond)
+	for never := supervise.NewTrigger(); ctx.Err() == nil; never.Await(ctx, 20*time.Millisecond) {
+		if holds(ctx) {
+			return true
+		}
 	}
+	return false
 }

@@ -41,16 +41,31 @@ func (p *Plane) startEtcd(ctx context.Context, g *supervise.Group) error {
 	starting, started := context.WithCancel(ctx)
 	defer started()
 	g.Go(func(context.Context) { p.announceMove(starting, g) })
-	if p.startsEmpty() {
-		// The API server readies itself while the member holds its election.
-		awaitQuickly(ctx, datastore.Listens)
-	} else if err := process.Ready(ctx); err != nil {
+	if err := p.awaitEtcd(ctx, process); err != nil {
 		return err
 	}
 	members.Tend(g)
 	members.Audit(g, damage)
 	etcd.Upkeep(g, members)
 	return nil
+}
+
+// awaitEtcd lets the API server ready itself during an election that needs no other member.
+// For anything less certain it is held back, as it gives up on a datastore after 20 seconds.
+func (p *Plane) awaitEtcd(ctx context.Context, member *supervise.Process) error {
+	sole := false
+	if p.startsEmpty() {
+		sole = awaitQuickly(ctx, func(ctx context.Context) bool { return datastore.Listens(ctx) == nil })
+	} else if !p.HasPeers() {
+		awaitQuickly(ctx, func(ctx context.Context) bool {
+			sole = p.members.Sole(ctx)
+			return sole || member.Healthy()
+		})
+	}
+	if sole {
+		return nil
+	}
+	return member.Ready(ctx)
 }
 
 // migrating reports whether this start is to move the objects from SQLite to etcd, or to finish that.

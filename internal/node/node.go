@@ -67,7 +67,7 @@ type role struct {
 func run(ctx context.Context, o Options, r role) error {
 	// Children inherit it, and under a stricter one containerd unpacks images that only root can enter.
 	syscall.Umask(0o022)
-	thrift.Start(thrift.Exact)
+	thrift.Start(thrift.OneCore)
 	paths := o.Worker.Paths
 	host := &daemon{Options: o, status: status.Status{Version: version.Atoll(), Args: o.Args, Workloads: r.checks.Worker, K0sVars: status.NewVars(paths)}}
 	r.checks.DataDir = paths.Data

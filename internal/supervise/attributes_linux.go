@@ -24,5 +24,12 @@ func attributes(user account.Account) *syscall.SysProcAttr {
 	return a
 }
 
-// lowerPriority goes by the child's process group, to reach the threads that it has already.
-func lowerPriority(pid int) { _ = unix.Setpriority(unix.PRIO_PGRP, pid, 15) }
+// lowerPriority goes by the child's process group, to reach all of its threads.
+func lowerPriority(pid int) (restore func()) {
+	// The system call counts down from 20.
+	own, err := unix.Getpriority(unix.PRIO_PROCESS, 0)
+	if err != nil || unix.Setpriority(unix.PRIO_PGRP, pid, 15) != nil {
+		return func() {}
+	}
+	return func() { _ = unix.Setpriority(unix.PRIO_PGRP, pid, 20-own) }
+}

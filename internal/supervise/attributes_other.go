@@ -11,4 +11,4 @@ import (
 // Only a node has children.
 func attributes(account.Account) *syscall.SysProcAttr { return nil }
 
-func lowerPriority(int) {}
+func lowerPriority(int) (restore func()) { return func() {} }

@@ -42,7 +42,7 @@ type Program struct {
 	// Env is added to the daemon's environment. Secrets go here, never in Args.
 	Env  []string
 	User account.Account
-	// Yields lets the other children go first when the cores are busy.
+	// Yields lets the other children go first until the probe passes, or for longestYield.
 	Yields bool
 	// Needs names the components whose problems explain this one's.
 	Needs []string
@@ -167,9 +167,6 @@ func (p *Process) runOnce(ctx context.Context, out *output) error {
 		return err
 	}
 	defer out.flush()
-	if p.program.Yields {
-		lowerPriority(cmd.Process.Pid)
-	}
 	p.group.Log.Info("started", "component", p.program.Name, "pid", cmd.Process.Pid)
 	pidFile := p.group.pidFile(p.program.Name)
 	if err := os.WriteFile(pidFile, []byte(strconv.Itoa(cmd.Process.Pid)+"\n"), 0o644); err != nil {
@@ -188,6 +185,10 @@ func (p *Process) runOnce(ctx context.Context, out *output) error {
 	passed, hung := make(chan struct{}), make(chan error, 1)
 	probing.Go(func(ctx context.Context) { p.probe(ctx, sync.OnceFunc(func() { close(passed) })) })
 	probing.Go(func(ctx context.Context) { p.watchForHang(ctx, passed, hung) })
+	// For a child of another user, lowering takes the same capability as raising again.
+	if p.program.Yields && p.program.User.Unprivileged() {
+		probing.Go(func(ctx context.Context) { yield(ctx, cmd.Process.Pid, passed) })
+	}
 	defer p.healthy.Store(false)
 
 	select {

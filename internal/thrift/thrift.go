@@ -17,30 +17,32 @@ const (
 	unmapInterval    = 2 * time.Minute
 )
 
-// Timers says how punctual those of a resting process are.
-type Timers int
+// Rest says how much of its readiness a resting process gives up.
+type Rest int
 
 const (
-	// Exact is for a process whose children would inherit anything else, or that waits on the disk for long.
-	Exact Timers = iota
-	// Loose timers may be 20 ms late, so that many share one wake-up.
-	Loose
+	// Awake gives up none. It is for a process that reads through page faults: on one core, a slow disk would stop all of it.
+	Awake Rest = iota
+	// OneCore keeps exact timers. It is for a process whose children, and so the pods, would inherit any others.
+	OneCore
+	// LooseTimers may also be 20 ms late, so that many share one wake-up.
+	LooseTimers
 )
 
 // Start governs the process until it ends. It leaves to the user what GOGC, GOMEMLIMIT or GOMAXPROCS set.
-func Start(timers Timers) {
-	g := newGovernor(timers)
+func Start(rest Rest) {
+	g := newGovernor(rest)
 	p := newPolicy(hostMemory("/"), g.read())
 	g.apply(p.next(g.read()))
 	g.awaitCollection()
 	go g.run(p)
 }
 
-func newGovernor(timers Timers) *governor {
+func newGovernor(rest Rest) *governor {
 	return &governor{
 		ownsCollector: os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "",
-		ownsCores:     os.Getenv("GOMAXPROCS") == "",
-		timers:        timers,
+		ownsCores:     os.Getenv("GOMAXPROCS") == "" && rest != Awake,
+		rest:          rest,
 		usualSlack:    timerSlack(),
 		collected:     make(chan struct{}, 1),
 		samples:       []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}, {Name: "/cpu/classes/gc/total:cpu-seconds"}},
@@ -49,7 +51,7 @@ func newGovernor(timers Timers) *governor {
 
 type governor struct {
 	ownsCollector, ownsCores bool
-	timers                   Timers
+	rest                     Rest
 	usualSlack               time.Duration
 
 	collected chan struct{}
@@ -128,7 +130,7 @@ func (g *governor) pace(resting bool) {
 }
 
 func (g *governor) setSlack(slack time.Duration) {
-	if g.timers == Loose {
+	if g.rest == LooseTimers {
 		setTimerSlack(slack)
 	}
 }

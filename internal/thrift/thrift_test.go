@@ -49,7 +49,7 @@ func TestAProcessRestsAndWakes(t *testing.T) {
 		return
 	}
 	cores, slack := runtime.GOMAXPROCS(0), timerSlack()
-	Start(Loose)
+	Start(LooseTimers)
 	await(t, "one core and loose timers", func() bool {
 		time.Sleep(100 * time.Millisecond)
 		return runtime.GOMAXPROCS(0) == 1 && timerSlack() == looseSlack
@@ -62,7 +62,7 @@ func TestTheUsersSettingsStay(t *testing.T) {
 		return
 	}
 	slack := timerSlack()
-	newGovernor(Loose).apply(setting{gcPercent: 10, resting: true})
+	newGovernor(LooseTimers).apply(setting{gcPercent: 10, resting: true})
 	if gcPercent() != 77 || runtime.GOMAXPROCS(0) != 3 || timerSlack() != slack {
 		t.Errorf("GOGC is %d, GOMAXPROCS %d and the slack %s", gcPercent(), runtime.GOMAXPROCS(0), timerSlack())
 	}
@@ -73,9 +73,20 @@ func TestExactTimersStayExact(t *testing.T) {
 		return
 	}
 	slack := timerSlack()
-	newGovernor(Exact).apply(setting{gcPercent: 10, resting: true})
+	newGovernor(OneCore).apply(setting{gcPercent: 10, resting: true})
 	if gcPercent() != 10 || runtime.GOMAXPROCS(0) != 1 || timerSlack() != slack {
 		t.Errorf("GOGC is %d, GOMAXPROCS %d and the slack %s", gcPercent(), runtime.GOMAXPROCS(0), timerSlack())
+	}
+}
+
+func TestAnAwakeProcessKeepsItsCores(t *testing.T) {
+	if !inChild(t) {
+		return
+	}
+	runtime.GOMAXPROCS(2)
+	newGovernor(Awake).apply(setting{gcPercent: 10, resting: true})
+	if gcPercent() != 10 || runtime.GOMAXPROCS(0) != 2 {
+		t.Errorf("GOGC is %d and GOMAXPROCS %d", gcPercent(), runtime.GOMAXPROCS(0))
 	}
 }
 

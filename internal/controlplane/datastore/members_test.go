@@ -72,6 +72,16 @@ func peerAt(t *testing.T, id uint64) []string {
 	return []string{server.URL}
 }
 
+func TestOnlyAMemberThatAnswersAndKnowsNoOtherIsSole(t *testing.T) {
+	ofTwo := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `[{"id":1},{"id":2}]`) }))
+	defer ofTwo.Close()
+	for url, want := range map[string]bool{peerAt(t, 1)[0]: true, ofTwo.URL: false, "silent": false} {
+		if got := (&Members{peers: newPeers(nil), peerURL: url}).Sole(t.Context()); got != want {
+			t.Errorf("%s: %t", url, got)
+		}
+	}
+}
+
 func TestTendPromotesOnlyLearnersThatAnswerAndRemovesStuckOnes(t *testing.T) {
 	etcd := &cluster{members: []*etcdserverpb.Member{
 		{ID: 1, Name: "c1", PeerURLs: []string{"old"}},

@@ -84,6 +84,11 @@ func (m *Members) Probe(ctx context.Context, members []membership.Member) {
 	m.peers.probe(ctx, members)
 }
 
+// Sole reports whether this controller's member has opened its files, and knows of no other. It answers before its election.
+func (m *Members) Sole(ctx context.Context) bool {
+	return len(m.peers.memberIDs(ctx, m.peerURL)) == 1
+}
+
 // forgot reports whether one of the members answers, and no longer knows id.
 func (p peers) forgot(ctx context.Context, members []membership.Member, id uint64) bool {
 	return slices.ContainsFunc(members, func(member membership.Member) bool {
