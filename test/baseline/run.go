@@ -8,8 +8,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
-	"sync"
+	"syscall"
 	"time"
 
 	"atoll.dev/atoll/internal/lab/cluster"
@@ -18,14 +19,18 @@ import (
 	"atoll.dev/atoll/internal/supervise"
 )
 
-const containerdSocket = "/run/containerd/containerd.sock"
+const (
+	containerdSocket = "/run/containerd/containerd.sock"
+	stopLimit        = 10 * time.Second
+)
 
 // starter starts each program the moment that it can work. Sooner, it would fail once and then back off.
 type starter struct {
-	ctx     context.Context
-	fail    context.CancelCauseFunc
-	path    string
-	running sync.WaitGroup
+	ctx  context.Context
+	fail context.CancelCauseFunc
+	path string
+	// stops has a function for each program, which returns once that has ended.
+	stops []func()
 }
 
 func run(ctx context.Context, address string) error {
@@ -42,14 +47,16 @@ func run(ctx context.Context, address string) error {
 	}
 	s := &starter{path: programs.SearchPath("")}
 	s.ctx, s.fail = context.WithCancelCause(ctx)
-	defer s.running.Wait()
+	defer s.stop()
 
 	s.start("etcd", "--data-dir=/var/lib/etcd")
 	s.start("containerd")
-	imported := make(chan struct{})
+	hasPause := make(chan struct{})
 	go func() {
-		defer close(imported)
-		s.importImages()
+		s.await(dial("unix", containerdSocket))
+		s.importImage("pause.tar")
+		close(hasPause)
+		s.importImage("nginx.tar")
 	}()
 
 	s.await(dial("tcp", "127.0.0.1:2379"))
@@ -59,11 +66,12 @@ func run(ctx context.Context, address string) error {
 		"--client-ca-file="+authority.Cert, "--authorization-mode=Node,RBAC", "--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file="+server.Key, "--service-account-signing-key-file="+server.Key)...)
 
-	s.await(api("/readyz"))
+	// The API serves administrators and nodes a second before it is ready.
+	s.await(api("/api/v1/namespaces/default"))
 	s.start("kube-controller-manager", append(serving, "--kubeconfig="+kubeconfig(admin),
 		"--root-ca-file="+authority.Cert, "--service-account-private-key-file="+server.Key)...)
 	s.start("kube-scheduler", append(serving, "--kubeconfig="+kubeconfig(admin))...)
-	<-imported
+	<-hasPause
 	s.start("kubelet", append(strings.Fields(cluster.KubeletArgs), "--config="+configDir+"/kubelet.yaml", "--kubeconfig="+kubeconfig(node),
 		"--hostname-override="+nodeName, "--node-ip="+address)...)
 
@@ -73,14 +81,30 @@ func run(ctx context.Context, address string) error {
 	return context.Cause(s.ctx)
 }
 
-func (s *starter) command(name string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(s.ctx, filepath.Join(programDir, name), args...)
+func (s *starter) command(ctx context.Context, name string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, filepath.Join(programDir, name), args...)
 	cmd.Args[0], cmd.Env, cmd.Stdout, cmd.Stderr = name, []string{"PATH=" + s.path}, os.Stdout, os.Stderr
 	return cmd
 }
 
 func (s *starter) start(name string, args ...string) {
-	s.running.Go(func() { s.fail(errors.Join(fmt.Errorf("%s has ended", name), s.command(name, args...).Run())) })
+	ctx, cancel := context.WithCancel(context.WithoutCancel(s.ctx))
+	cmd, ended := s.command(ctx, name, args...), make(chan struct{})
+	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, stopLimit
+	go func() {
+		defer close(ended)
+		s.fail(errors.Join(fmt.Errorf("%s has ended", name), cmd.Run()))
+	}()
+	s.stops = append(s.stops, func() {
+		cancel()
+		<-ended
+	})
+}
+
+func (s *starter) stop() {
+	for _, stop := range slices.Backward(s.stops) {
+		stop()
+	}
 }
 
 func (s *starter) await(probe func(context.Context) error) {
@@ -99,13 +123,13 @@ func dial(network, address string) func(context.Context) error {
 	}
 }
 
-// importImages removes each archive, so that a restart has no such work.
-func (s *starter) importImages() {
-	s.await(dial("unix", containerdSocket))
-	archives, _ := filepath.Glob(imageDir + "/*.tar")
-	for _, archive := range archives {
-		if err := errors.Join(s.command("ctr", "--namespace=k8s.io", "images", "import", archive).Run(), os.Remove(archive)); err != nil {
-			s.fail(fmt.Errorf("import %s: %w", archive, err))
-		}
+// importImage removes the archive, so that a restart has no such work.
+func (s *starter) importImage(name string) {
+	archive := filepath.Join(imageDir, name)
+	if _, err := os.Stat(archive); errors.Is(err, os.ErrNotExist) {
+		return
+	}
+	if err := errors.Join(s.command(s.ctx, "ctr", "--namespace=k8s.io", "images", "import", archive).Run(), os.Remove(archive)); err != nil {
+		s.fail(fmt.Errorf("import %s: %w", archive, err))
 	}
 }

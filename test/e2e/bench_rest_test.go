@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"testing"
@@ -36,6 +37,7 @@ func BenchmarkRest(b *testing.B) {
 		}()
 	}
 	var serving []*contender
+	var split []host
 	for range rounds(b) {
 		for _, s := range subjects {
 			c := s.prepare(b)
@@ -55,12 +57,17 @@ func BenchmarkRest(b *testing.B) {
 		apart.join(b, worker)
 		watch("worker", worker, joined)
 		apart.deployWeb(b)
+		split = append(split, apart.controller, worker)
 	}
 	for range hosts {
 		<-looked
 	}
 	for _, c := range serving {
-		must(b, c.webAnswers())
+		must(b, errors.Join(c.webAnswers(), c.apiReady(b.Context())))
+	}
+	awaitHealthy(b, split...)
+	for _, r := range hosts {
+		r.mustHaveLasted(b)
 	}
 	recordRest(b, hosts)
 }
@@ -71,6 +78,16 @@ func (r *resting) lookAfter(b *testing.B, age time.Duration) map[string]usage {
 		return r.usages(b)
 	case <-b.Context().Done():
 		return nil
+	}
+}
+
+// mustHaveLasted is needed because a process that has died or started anew would improve each figure.
+func (r *resting) mustHaveLasted(b *testing.B) {
+	for program, first := range r.first {
+		// nft and the like run for a moment.
+		if first.cpu >= 100*time.Millisecond && r.last[program].pids != first.pids {
+			b.Errorf("%s: the processes of %s are not those of the first look", r.subject, program)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/netip"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -20,7 +21,7 @@ const podsPerNode = 100
 
 // BenchmarkScale grows one cluster of simulated nodes. The controller is real, and so are the Deployments and their scheduling.
 func BenchmarkScale(b *testing.B) {
-	table := newTable(b, "Simulated nodes")
+	table, cost := newTable(b, "Simulated nodes"), newTable(b, "CPU for one pod")
 	c := subject{args: []string{"controller"}}.prepare(b)
 	c.start(b)
 	awaitHealthy(b, c.controller)
@@ -28,11 +29,13 @@ func BenchmarkScale(b *testing.B) {
 	config.ContentType, config.Timeout = runtime.ContentTypeProtobuf, 0
 	address, nodes := netip.MustParseAddr("198.18.0.0"), 0
 	var growing time.Duration
+	times, memory := growth{table: table, name: "Time"}, growth{table: table, name: "Peak memory"}
 	for _, size := range []int{10, 100, 200} {
+		subject := fmt.Sprint(size, " nodes")
 		add := func(name, unit string, value float64) {
-			table.Add(figures.Figure{Name: name, Unit: unit}, fmt.Sprint(size, " nodes"), value)
+			table.Add(figures.Figure{Name: name, Unit: unit}, subject, value)
 		}
-		began, added := time.Now(), size-nodes
+		began, added, spent := time.Now(), size-nodes, c.usagesWithNodes(b)
 		for ; nodes < size; nodes++ {
 			address = address.Next()
 			must(b, simnode.Start(b.Context(), config, fmt.Sprint("simulated-", nodes), address))
@@ -47,8 +50,8 @@ func BenchmarkScale(b *testing.B) {
 			return c.hasReadyReplicas(b, size*podsPerNode)
 		})
 		growing += time.Since(began)
+		addCPU(cost, subject, "µs", time.Duration(added*podsPerNode)*time.Microsecond, spent, c.usagesWithNodes(b))
 		add("Until all pods are ready", "s", growing.Seconds())
-		add("For each new pod", "ms", milliseconds(began)/float64(added*podsPerNode))
 		add("The controller's peak", "MiB", peak)
 
 		time.Sleep(firstLook / 2)
@@ -58,7 +61,30 @@ func BenchmarkScale(b *testing.B) {
 		must(b, c.hasReadyReplicas(b, size*podsPerNode))
 		add("The controller 60 s later", "MiB", after.pss)
 		add("Its CPU by then", "% of a core", 100*float64(after.cpu-before.cpu)/float64(firstLook/2))
+		times.add(subject, size, growing.Seconds())
+		memory.add(subject, size, peak)
 	}
+}
+
+func (c *contender) usagesWithNodes(b *testing.B) map[string]usage {
+	all := c.controller.usages(b)
+	all["the simulated nodes"] = usageOf(os.Getpid())
+	return all
+}
+
+// growth reports how a cost grows against the work. At 1, twice the work costs twice as much.
+type growth struct {
+	table *figures.Table
+	name  string
+	work  int
+	cost  float64
+}
+
+func (g *growth) add(subject string, work int, cost float64) {
+	if g.work > 0 {
+		g.table.Add(figures.Figure{Name: g.name + " grows", Unit: "1 = as the work"}, subject, cost/g.cost/(float64(work)/float64(g.work)))
+	}
+	g.work, g.cost = work, cost
 }
 
 func (c *contender) hasReadyReplicas(b *testing.B, want int) error {
@@ -87,9 +113,11 @@ func simulatedDeployment(name string) *appsv1.Deployment {
 // BenchmarkApply installs a controller and its workers over SSH.
 func BenchmarkApply(b *testing.B) {
 	table := newTable(b, "cluster apply")
+	times, memory := growth{table: table, name: "Time"}, growth{table: table, name: "Peak memory"}
 	for _, workers := range []int{2, 20} {
+		subject := fmt.Sprint(workers, " workers")
 		add := func(name, unit string, value float64) {
-			table.Add(figures.Figure{Name: name, Unit: unit}, fmt.Sprint(workers, " workers"), value)
+			table.Add(figures.Figure{Name: name, Unit: unit}, subject, value)
 		}
 		s := newSite(b)
 		d, controller := s.desk(b), s.machine(b, machineSpec("controller", "192.0.2.3"))
@@ -100,11 +128,12 @@ func BenchmarkApply(b *testing.B) {
 		d.declare(b, hosts)
 		seconds, peak := d.measuredApply(b)
 		add("First", "s", seconds)
-		add("For each host", "s", seconds/float64(len(hosts)))
 		add("The command's peak memory", "MiB", peak)
 		equal(b, "the number of ready nodes", strings.Count(controller.atoll(b, "kubectl", "get", "nodes"), " Ready "), workers)
-		seconds, _ = d.measuredApply(b)
-		add("Again", "s", seconds)
+		again, _ := d.measuredApply(b)
+		add("Again", "s", again)
+		times.add(subject, len(hosts), seconds)
+		memory.add(subject, len(hosts), peak)
 		must(b, s.Down())
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -23,41 +24,55 @@ const (
 	promisedMB  = 1000
 )
 
-// BenchmarkSmallHost lowers the limit until a node does not get its pods up. Those that do serve side by side.
+// BenchmarkSmallHost has a node for each limit, and those that get their pods up serve side by side.
+// The lowest come first: one that is short of memory reads without end, and would fail the others.
 func BenchmarkSmallHost(b *testing.B) {
 	table := newTable(b, "One core and 30 pods")
-	held := figures.Figure{Name: "Served", Unit: "minutes of 10"}
+	served := figures.Figure{Name: "Served", Unit: "minutes of 10"}
+	limits := []int64{700, 800, 850, 900, promisedMB}
+	failures := make([]error, len(limits))
 	var serving sync.WaitGroup
-	defer serving.Wait()
-	for _, megabytes := range []int64{promisedMB, 800, 700, 650, 600, 550, 500} {
-		limit := fmt.Sprint(megabytes, " MB")
-		c := single.prepare(b)
-		must(b, c.controller.Limit(1, megabytes*1e6))
-		uncache(b, c.controller.Path("/usr/local/bin/atoll"))
-		c.start(b)
-		c.deploy(b, smallPods)
-		err := lastError(3*time.Minute, time.Second, c.servesAll)
-		failed := func(after time.Duration, err error) {
-			table.Add(held, limit, after.Minutes())
-			if b.Logf("%s: %v (%v)", limit, err, c.site.Down()); megabytes == promisedMB {
-				b.Fail()
-			}
-		}
-		if err != nil {
-			failed(0, err)
-			return
+	for i, megabytes := range limits {
+		limit, c := fmt.Sprint(megabytes, " MB"), single.prepare(b)
+		if failures[i] = c.startSmall(b, megabytes); failures[i] != nil {
+			table.Add(served, limit, 0)
+			must(b, c.site.Down())
+			continue
 		}
 		table.Add(figures.Figure{Name: "Empty disk to all pods ready", Unit: "s"}, limit, time.Since(c.started).Seconds())
 		serving.Go(func() {
-			for began := time.Now(); time.Since(began) < smallServes; time.Sleep(5 * time.Second) {
-				if err := c.servesAll(); err != nil {
-					failed(time.Since(began), err)
-					return
-				}
+			began := time.Now()
+			for ; failures[i] == nil && time.Since(began) < smallServes; time.Sleep(5 * time.Second) {
+				failures[i] = c.servesAll()
 			}
-			table.Add(held, limit, smallServes.Minutes())
+			table.Add(served, limit, min(time.Since(began), smallServes).Minutes())
+			if err := c.site.Down(); err != nil {
+				b.Error(err)
+			}
 		})
 	}
+	serving.Wait()
+	must(b, failures[len(limits)-1])
+	for i, err := range slices.Backward(failures) {
+		if err != nil {
+			b.Logf("%d MB: %v", limits[i], err)
+			b.ReportMetric(float64(limits[i+1]), "smallest-MB")
+			return
+		}
+	}
+	b.Fatal("every limit holds; add lower ones")
+}
+
+func (c *contender) startSmall(b *testing.B, megabytes int64) error {
+	must(b, c.controller.Limit(1, megabytes*1e6))
+	uncache(b, c.controller.Path("/usr/local/bin/atoll"))
+	if err := c.tryStart(b); err != nil {
+		return err
+	}
+	if err := c.deploy(b, smallPods); err != nil {
+		return err
+	}
+	return lastError(2*time.Minute, time.Second, c.servesAll)
 }
 
 // uncache makes the host read a file itself. Pages that another has read count against the other's limit.

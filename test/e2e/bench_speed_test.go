@@ -16,9 +16,11 @@ import (
 	"atoll.dev/atoll/test/figures"
 )
 
+const writes = 4000
+
 // BenchmarkSpeed takes turns between the subjects, with one host running at a time.
 func BenchmarkSpeed(b *testing.B) {
-	table := newTable(b, "Speed")
+	table, startCost, writeCost := newTable(b, "Speed"), newTable(b, "CPU for the start"), newTable(b, "CPU for one write")
 	for range rounds(b) {
 		for _, s := range subjects {
 			add := func(name, unit string, value float64) {
@@ -27,10 +29,13 @@ func BenchmarkSpeed(b *testing.B) {
 			c := s.prepare(b)
 			add("Empty disk to API ready", "s", c.start(b))
 			add("Empty disk to NodePort", "s", c.serve(b, 2))
+			addCPU(startCost, s.name, "ms", time.Millisecond, nil, c.controller.usages(b))
 			c.awaitRest(b)
 			add("Pod start", "ms", c.podLatency(b))
 			c.awaitRest(b)
-			perSecond, p99 := c.writeLoad(b, 4000)
+			before := c.controller.usages(b)
+			perSecond, p99 := c.writeLoad(b, writes)
+			addCPU(writeCost, s.name, "µs", writes*time.Microsecond, before, c.controller.usages(b))
 			add("API writes", "per second", perSecond)
 			add("API write, p99", "ms", p99)
 			c.controller.stop(b)

@@ -101,9 +101,14 @@ func (h host) copyInto(t testing.TB, dir string, files ...string) {
 
 // start returns the seconds until the API is ready.
 func (c *contender) start(b *testing.B) float64 {
+	must(b, c.tryStart(b))
+	return time.Since(c.started).Seconds()
+}
+
+func (c *contender) tryStart(b *testing.B) error {
 	c.started = time.Now()
 	c.controller.start(b, c.args...)
-	promptly(b, func() error {
+	err := lastError(patience, quickPolling, func() error {
 		kubeconfig, err := os.ReadFile(c.controller.Path(c.kubeconfig))
 		if err == nil {
 			config := c.controller.restConfig(b, string(kubeconfig))
@@ -112,22 +117,26 @@ func (c *contender) start(b *testing.B) float64 {
 		}
 		return err
 	})
-	promptly(b, func() error {
-		ctx, cancel := context.WithTimeout(b.Context(), patience)
-		defer cancel()
-		return c.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
-	})
-	return time.Since(c.started).Seconds()
+	if err != nil {
+		return err
+	}
+	return lastError(patience, quickPolling, func() error { return c.apiReady(b.Context()) })
+}
+
+func (c *contender) apiReady(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return c.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
 }
 
 // serve deploys the sample, and returns the seconds from the start until its NodePort answers.
 func (c *contender) serve(b *testing.B, replicas int32) float64 {
-	c.deploy(b, replicas)
+	must(b, c.deploy(b, replicas))
 	promptly(b, c.webAnswers)
 	return time.Since(c.started).Seconds()
 }
 
-func (c *contender) deploy(b *testing.B, replicas int32) {
+func (c *contender) deploy(b *testing.B, replicas int32) error {
 	manifest, err := os.ReadFile("../../examples/web.yaml")
 	must(b, err)
 	first, second, _ := strings.Cut(string(manifest), "\n---\n")
@@ -136,14 +145,13 @@ func (c *contender) deploy(b *testing.B, replicas int32) {
 	must(b, errors.Join(yaml.UnmarshalStrict([]byte(first), &deployment), yaml.UnmarshalStrict([]byte(second), &service)))
 	deployment.Spec.Replicas = &replicas
 	// The namespace comes a moment after the API is ready.
-	promptly(b, func() error {
+	return errors.Join(lastError(patience, quickPolling, func() error {
 		_, err := c.AppsV1().Deployments(namespace).Create(b.Context(), &deployment, metav1.CreateOptions{})
 		return err
-	})
-	promptly(b, func() error {
+	}), lastError(patience, quickPolling, func() error {
 		_, err := c.CoreV1().Services(namespace).Create(b.Context(), &service, metav1.CreateOptions{})
 		return err
-	})
+	}))
 }
 
 func (c *contender) webAnswers() error {

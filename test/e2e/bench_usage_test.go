@@ -2,14 +2,17 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"atoll.dev/atoll/internal/lab"
+	"atoll.dev/atoll/test/figures"
 )
 
 const mebibyte = 1 << 20
@@ -21,10 +24,12 @@ type usage struct {
 	// cpu includes that of children which have ended.
 	cpu     time.Duration
 	written float64
+	// pids is the sum of their IDs, which changes when one is replaced.
+	pids int
 }
 
 func (u usage) plus(other usage) usage {
-	return usage{u.pss + other.pss, u.anonymous + other.anonymous, u.cpu + other.cpu, u.written + other.written}
+	return usage{u.pss + other.pss, u.anonymous + other.anonymous, u.cpu + other.cpu, u.written + other.written, u.pids + other.pids}
 }
 
 // usages sums a host's processes by program. It leaves out the pods, the host's process 1 and the baseline's starter.
@@ -56,9 +61,18 @@ func summed(usages map[string]usage) (sum usage) {
 	return sum
 }
 
+// addCPU records what each program has spent between two looks, divided by per.
+func addCPU(table *figures.Table, subject, unit string, per time.Duration, before, after map[string]usage) {
+	for _, program := range slices.Sorted(maps.Keys(after)) {
+		spent := after[program].cpu - before[program].cpu
+		table.Add(figures.Figure{Name: program, Unit: unit}, subject, float64(spent)/float64(per))
+	}
+}
+
 // usageOf is zero for a process that has just ended.
 func usageOf(pid int) (u usage) {
 	dir := fmt.Sprintf("/proc/%d/", pid)
+	u.pids = pid
 	u.pss, u.anonymous = counter(dir+"smaps_rollup", "Pss:")/1024, counter(dir+"smaps_rollup", "Pss_Anon:")/1024
 	u.written = counter(dir+"io", "write_bytes:")
 	stat, _ := os.ReadFile(dir + "stat")

@@ -6,8 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
-	"os"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -69,14 +67,6 @@ func metricsAwaitGone(t testing.TB, c cluster, objects ...string) {
 	})
 }
 
-func metricsLogMemory(t testing.TB, h host) {
-	p, err := h.process("metrics-server")
-	must(t, err)
-	usage, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", p.PID))
-	must(t, err)
-	t.Logf("metrics-server uses %q", regexp.MustCompile(`Pss(_Anon)?: +\d+ kB`).FindAll(usage, -1))
-}
-
 func TestMetricsServerOnASingleNode(t *testing.T) {
 	t.Parallel()
 	h := newSite(t).host(t, lab.HostSpec{Name: "solo"})
@@ -91,7 +81,6 @@ func TestMetricsServerOnASingleNode(t *testing.T) {
 	t.Run("PodsAreMeasuredAndScaled", func(t *testing.T) {
 		metricsAwait(t, h, "top pods", "scaled-")
 		metricsAwait(t, h, "get deployment scaled -o jsonpath={.spec.replicas}", "2")
-		metricsLogMemory(t, h)
 	})
 	t.Run("TheAPIIsDescribed", func(t *testing.T) { metricsAwait(t, h, "explain podmetrics", "containers") })
 	t.Run("PatchesApply", func(t *testing.T) { metricsAwait(t, h, "get service -n kube-system -l site=north", "metrics-server") })
@@ -156,7 +145,6 @@ func TestMetricsServerOnSeveralControllers(t *testing.T) {
 		for _, h := range []host{c1, c2, c3} {
 			metricsAwait(t, h, "top nodes", "w1")
 		}
-		metricsLogMemory(t, c2)
 	})
 	t.Run("WithOneDown", func(t *testing.T) {
 		c3.stop(t)

@@ -36,14 +36,18 @@ type node struct {
 
 // Start runs a node until ctx ends. config is an administrator's.
 func Start(ctx context.Context, config *rest.Config, name string, address netip.Addr) error {
-	client, clientErr := kubernetes.NewForConfig(config)
+	// As itself, the node is subject to its authorizer, its admission and its queue.
+	own, subject := rest.CopyConfig(config), pki.NodeSubject(name)
+	own.Impersonate = rest.ImpersonationConfig{UserName: subject.Name, Groups: subject.Groups}
+	admin, adminErr := kubernetes.NewForConfig(config)
+	client, clientErr := kubernetes.NewForConfig(own)
 	key, keyErr := pki.NewKey()
-	if err := errors.Join(clientErr, keyErr); err != nil {
+	if err := errors.Join(adminErr, clientErr, keyErr); err != nil {
 		return err
 	}
 	n := &node{Interface: client, name: name, address: address, lastPod: netip.AddrFrom4([4]byte{10, 244, address.As4()[3], 1})}
 	pin := identity.Pin{Name: name, Address: address, Key: pki.Fingerprint(key.Public())}
-	if err := errors.Join(identity.Registry{Client: client}.Assign(ctx, identity.Records{}, pin), n.register(ctx)); err != nil {
+	if err := errors.Join(identity.Registry{Client: admin}.Assign(ctx, identity.Records{}, pin), n.register(ctx)); err != nil {
 		return err
 	}
 	lease, err := n.CoordinationV1().Leases(corev1.NamespaceNodeLease).Create(ctx, &coordinationv1.Lease{
