@@ -41,15 +41,16 @@ func (c *checker) checkPorts() {
 
 func (c *checker) checkAPIPortFlag() {
 	api := c.spec.API
-	at, port := path("spec.api.extraArgs").Key("secure-port"), api.ExtraArgs["secure-port"]
+	at := path("spec.api.extraArgs").Key("secure-port")
+	port, given := api.ExtraArgs["secure-port"]
 	for i, arg := range api.RawArgs {
 		if value, ok := strings.CutPrefix(arg, "--secure-port="); ok {
-			at, port = "spec.api.rawArgs", value
+			at, port, given = "spec.api.rawArgs", value, true
 		} else if arg == "--secure-port" && i+1 < len(api.RawArgs) {
-			at, port = "spec.api.rawArgs", api.RawArgs[i+1]
+			at, port, given = "spec.api.rawArgs", api.RawArgs[i+1], true
 		}
 	}
-	if port != "" && port != strconv.Itoa(api.Port) {
+	if given && port != strconv.Itoa(api.Port) {
 		c.invalid(at, "tokens and kubeconfigs would not follow the API server's flag secure-port; remove it, and set spec.api.port to %s", port)
 	}
 }
