@@ -4,8 +4,9 @@ import (
 	"context"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"atoll.dev/atoll/api/k0s/v1beta1"
-	"atoll.dev/atoll/internal/supervise"
 )
 
 // After so long, a program that waits for a new API server starts all the same, and says what it lacks.
@@ -32,12 +33,6 @@ func (s *parts) afterRoles() func(context.Context) {
 
 // awaitQuickly is for the moments in which a start waits for a child. Trouble is left to the step that follows.
 func awaitQuickly(ctx context.Context, holds func(context.Context) bool) bool {
-	ctx, cancel := context.WithTimeout(ctx, newAPILimit)
-	defer cancel()
-	for never := supervise.NewTrigger(); ctx.Err() == nil; never.Await(ctx, 20*time.Millisecond) {
-		if holds(ctx) {
-			return true
-		}
-	}
-	return false
+	condition := func(ctx context.Context) (bool, error) { return holds(ctx), nil }
+	return wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, newAPILimit, true, condition) == nil
 }

@@ -57,36 +57,32 @@ func TestAProcessRestsAndWakes(t *testing.T) {
 	await(t, "all cores and exact timers", func() bool { return runtime.GOMAXPROCS(0) == cores && timerSlack() == slack })
 }
 
-func TestTheUsersSettingsStay(t *testing.T) {
-	if !inChild(t, "GOGC=77", "GOMAXPROCS=3") {
-		return
-	}
+// wantAtRest brings the process to rest, and wants its timers to stay as they were.
+func wantAtRest(t *testing.T, rest Rest, percent uint64, cores int) {
+	t.Helper()
 	slack := timerSlack()
-	newGovernor(LooseTimers).apply(setting{gcPercent: 10, resting: true})
-	if gcPercent() != 77 || runtime.GOMAXPROCS(0) != 3 || timerSlack() != slack {
+	newGovernor(rest).apply(setting{gcPercent: 10, resting: true})
+	if gcPercent() != percent || runtime.GOMAXPROCS(0) != cores || timerSlack() != slack {
 		t.Errorf("GOGC is %d, GOMAXPROCS %d and the slack %s", gcPercent(), runtime.GOMAXPROCS(0), timerSlack())
+	}
+}
+
+func TestTheUsersSettingsStay(t *testing.T) {
+	if inChild(t, "GOGC=77", "GOMAXPROCS=3") {
+		wantAtRest(t, LooseTimers, 77, 3)
 	}
 }
 
 func TestExactTimersStayExact(t *testing.T) {
-	if !inChild(t) {
-		return
-	}
-	slack := timerSlack()
-	newGovernor(OneCore).apply(setting{gcPercent: 10, resting: true})
-	if gcPercent() != 10 || runtime.GOMAXPROCS(0) != 1 || timerSlack() != slack {
-		t.Errorf("GOGC is %d, GOMAXPROCS %d and the slack %s", gcPercent(), runtime.GOMAXPROCS(0), timerSlack())
+	if inChild(t) {
+		wantAtRest(t, OneCore, 10, 1)
 	}
 }
 
 func TestAnAwakeProcessKeepsItsCores(t *testing.T) {
-	if !inChild(t) {
-		return
-	}
-	runtime.GOMAXPROCS(2)
-	newGovernor(Awake).apply(setting{gcPercent: 10, resting: true})
-	if gcPercent() != 10 || runtime.GOMAXPROCS(0) != 2 {
-		t.Errorf("GOGC is %d and GOMAXPROCS %d", gcPercent(), runtime.GOMAXPROCS(0))
+	if inChild(t) {
+		runtime.GOMAXPROCS(2)
+		wantAtRest(t, Awake, 10, 2)
 	}
 }
 
