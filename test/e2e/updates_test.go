@@ -179,6 +179,9 @@ func (s *sixHosts) byPlan(t *testing.T) {
 	archive, err := os.ReadFile(filepath.Join(setting(t, "ATOLL_IMAGES"), "probe.tar"))
 	must(t, err)
 	images := s.depot.offer("probe.tar", build{version: s.next.version, content: archive}, "")
+	// It holds the drain of w1 while the test looks, wherever the sample's pods are.
+	s.applyYAML(t, `{apiVersion: v1, kind: Pod, metadata: {name: slow, finalizers: [atoll.test/hold]},
+  spec: {nodeName: w1, containers: [{name: nginx, image: "atoll.test/nginx:1", imagePullPolicy: Never}]}}`)
 	var killed host
 	var status v1beta2.PlanStatus
 	s.underLoad(t, func() {
@@ -190,6 +193,7 @@ func (s *sixHosts) byPlan(t *testing.T) {
 		s.declare(t, "", "--labels=a=b")
 		s.desk.fails(t, []string{"apply", "--dry-run"}, "a plan of autopilot is running")
 		killed = s.leader(t)
+		s.kubectl(t, "patch", "pod", "slow", "--type=merge", "--patch", `{"metadata": {"finalizers": null}}`)
 		cut(t, killed)
 		status = s.awaitPlan(t, v1beta2.Completed)
 	})
