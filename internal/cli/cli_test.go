@@ -86,7 +86,7 @@ func TestConfigValidate(t *testing.T) {
 		{"directory", "", []string{"-c", dir}, 1, []string{"is a directory"}},
 		{"file without -c", "", []string{"-c", "-", file}, 1, []string{"validate -c " + file}},
 		{"flag that a controller refuses", "spec: {api: {extraArgs: {secure-port: '7443'}}}", []string{"-c", "-"}, 1, []string{"set spec.api.port to 7443"}},
-		{"that flag without a value", "spec: {api: {rawArgs: ['--secure-port=']}}", []string{"-c", "-"}, 1, []string{"flag secure-port; remove it"}},
+		{"that flag without a value", "spec: {api: {rawArgs: ['--secure-port=']}}", []string{"-c", "-"}, 1, []string{"flag secure-port; remove it, and set spec.api.port to the port"}},
 		{"unknown gate", "", []string{"-c", "-", "--feature-gates=Typo=true"}, 1, []string{"Typo"}},
 	} {
 		t.Run(tt.name, func(t *testing.T) {

@@ -1,6 +1,7 @@
 package v1beta1
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 )
@@ -51,7 +52,7 @@ func (c *checker) checkAPIPortFlag() {
 		}
 	}
 	if given && port != strconv.Itoa(api.Port) {
-		c.invalid(at, "tokens and kubeconfigs would not follow the API server's flag secure-port; remove it, and set spec.api.port to %s", port)
+		c.invalid(at, "tokens and kubeconfigs would not follow the API server's flag secure-port; remove it, and set spec.api.port to %s", cmp.Or(port, "the port"))
 	}
 }
 
