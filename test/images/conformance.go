@@ -29,6 +29,9 @@ var ErrNoRecipe = errors.New("there is no recipe for it")
 //go:embed conformance-nginx.conf
 var suiteNginxConfig []byte
 
+//go:embed conformance-sh.bash
+var suiteShell []byte
+
 // ForSuite rebuilds one of the suite's images. BusyBox and glibc stand in for the base that upstream gives it.
 func (p Parts) ForSuite(imageName string) (Image, error) {
 	tag, err := name.NewTag(imageName)
@@ -46,9 +49,8 @@ func (p Parts) ForSuite(imageName string) (Image, error) {
 		r.copy(filepath.Join(p.Sources, kind, "html", kind+".jpg"), "/"+kind+".jpg")
 		r.config.Cmd = []string{"test-webserver"}
 	case "busybox":
-		// Debian's ash drops variables with a dash in their names, which four tests look for.
 		r.base("bash")
-		r.files.symlink("/bin/sh", "bash")
+		r.files.file("/bin/sh", 0o755, suiteShell)
 	case "glibc-dns-testing":
 		r.base("bash", "dig", "nslookup", "getent")
 	case "nginx":
