@@ -5,10 +5,22 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
 )
+
+// DialProbe passes when address takes a connection.
+func DialProbe(network, address string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		conn, err := (&net.Dialer{}).DialContext(ctx, network, address)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	}
+}
 
 // HTTPProbe passes when url answers 200. tlsConfig may be nil for plain HTTP.
 func HTTPProbe(url string, tlsConfig *tls.Config) func(context.Context) error {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -121,11 +120,10 @@ func (s services) probe() func(context.Context) error {
 	}
 	if s.settings.ServeDNS {
 		probes = append(probes, func(ctx context.Context) error {
-			conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", s.dnsAddress().String())
-			if err != nil {
+			if err := supervise.DialProbe("tcp", s.dnsAddress().String())(ctx); err != nil {
 				return fmt.Errorf("cluster DNS does not answer: %w", err)
 			}
-			return conn.Close()
+			return nil
 		})
 	}
 	return func(ctx context.Context) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -53,13 +52,13 @@ func run(ctx context.Context, address string) error {
 	s.start("containerd")
 	hasPause := make(chan struct{})
 	go func() {
-		s.await(dial("unix", containerdSocket))
+		s.await(supervise.DialProbe("unix", containerdSocket))
 		s.importImage("pause.tar")
 		close(hasPause)
 		s.importImage("nginx.tar")
 	}()
 
-	s.await(dial("tcp", "127.0.0.1:2379"))
+	s.await(supervise.DialProbe("tcp", "127.0.0.1:2379"))
 	serving := []string{"--tls-cert-file=" + server.Cert, "--tls-private-key-file=" + server.Key}
 	s.start("kube-apiserver", append(serving,
 		"--etcd-servers=http://127.0.0.1:2379", "--advertise-address="+address, "--service-cluster-ip-range="+serviceRange,
@@ -110,16 +109,6 @@ func (s *starter) stop() {
 func (s *starter) await(probe func(context.Context) error) {
 	for s.ctx.Err() == nil && probe(s.ctx) != nil {
 		time.Sleep(25 * time.Millisecond)
-	}
-}
-
-func dial(network, address string) func(context.Context) error {
-	return func(ctx context.Context) error {
-		conn, err := (&net.Dialer{}).DialContext(ctx, network, address)
-		if err != nil {
-			return err
-		}
-		return conn.Close()
 	}
 }
 

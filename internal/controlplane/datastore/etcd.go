@@ -82,11 +82,7 @@ func (e Etcd) Start(g *supervise.Group) (*supervise.Process, *Members, error) {
 
 // Listens passes once the local member takes connections, which it serves after its election.
 func Listens(ctx context.Context) error {
-	conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", strings.TrimPrefix(EtcdURL, "https://"))
-	if err != nil {
-		return err
-	}
-	return conn.Close()
+	return supervise.DialProbe("tcp", strings.TrimPrefix(EtcdURL, "https://"))(ctx)
 }
 
 func (e Etcd) args() []string {
